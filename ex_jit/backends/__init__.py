@@ -1,0 +1,1 @@
+"""The back-end contract, the built-in back ends, and plugin discovery."""

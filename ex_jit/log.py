@@ -1,0 +1,77 @@
+"""The `ex_jit` logger and warnings. `logging` is slow to import, so it is used only if someone listens."""
+
+import os
+import sys
+import warnings
+from collections.abc import Hashable
+from functools import cache
+from typing import TYPE_CHECKING
+
+from ex_jit import paths, settings
+
+if TYPE_CHECKING:
+    import logging
+
+DEBUG, INFO = 10, 20
+
+_warned: dict[Hashable, object] = {}
+
+
+def enabled(level: int) -> bool:
+    """Whether a message of this level would be seen; guards messages that are costly to make."""
+    logger = _logger()
+    return logger is not None and logger.isEnabledFor(level)
+
+
+def debug(message: str) -> None:
+    if logger := _logger():
+        logger.debug("%s", message)
+
+
+def info(message: str) -> None:
+    if logger := _logger():
+        logger.info("%s", message)
+
+
+def warn(message: str) -> None:
+    """Issue a `RuntimeWarning` that points at the user's own code."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(paths.PACKAGE + os.sep):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, RuntimeWarning, stacklevel=level)
+
+
+def warn_once(topic: Hashable, message: str) -> None:
+    """Warn only the first time that this process meets `topic`."""
+    mine = object()
+    if _warned.setdefault(topic, mine) is mine:
+        warn(message)
+
+
+def _logger() -> "logging.Logger | None":
+    level = settings.log_level()
+    if level is None and "logging" not in sys.modules:
+        return None
+    import logging
+
+    logger = logging.getLogger("ex_jit")
+    if level is not None:
+        logger.addHandler(_stderr_handler())
+        if logger.level != level:
+            logger.setLevel(level)
+    elif _stderr_handler() in logger.handlers:
+        logger.removeHandler(_stderr_handler())
+        logger.setLevel(logging.NOTSET)
+    return logger
+
+
+@cache
+def _stderr_handler() -> "logging.Handler":
+    import logging
+
+    class StderrHandler(logging.Handler):
+        # Unlike StreamHandler, this follows a program that replaces sys.stderr.
+        def emit(self, record: logging.LogRecord) -> None:
+            print(f"ex-jit: {record.getMessage()}", file=sys.stderr)
+
+    return StderrHandler()

@@ -1,0 +1,84 @@
+"""What a compile produces: device code, and what is known of each kernel in it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class Parameter:
+    """One parameter of a kernel. `type` is its spelling in the kernel's language.
+
+    The fields after `alignment` tell the runtime what the parameter accepts:
+
+    - `kind` is "opaque" where only the size is known, as in a prebuilt file.
+    - `dtype` names the NumPy (or ml_dtypes) scalar that the value or the pointee is made of, and `lanes`
+      says how many: `float4` is ("float32", 4). An enum is its underlying integer, and a pointee that is
+      itself a pointer is "uint64". It is "void" for `void*` and None for a struct.
+    - `const`, `pointee_size` and `pointee_alignment` describe a pointer's target. A size of 0 is unknown.
+    """
+
+    type: str
+    size: int
+    alignment: int
+    name: str = ""
+    kind: Literal["value", "pointer", "opaque"] = "value"
+    dtype: str | None = None
+    lanes: int = 1
+    const: bool = False
+    pointee_size: int = 0
+    pointee_alignment: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}".rstrip()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Signature:
+    """A kernel's name as its author would write it, and its parameters."""
+
+    name: str
+    parameters: tuple[Parameter, ...]
+
+    def __str__(self) -> str:
+        return f"{self.name}({', '.join(map(str, self.parameters))})"
+
+
+@dataclass(frozen=True, kw_only=True)
+class EntryPoint:
+    """One kernel of a program. `symbol` is its name in the device code; `shared_bytes` is the static part."""
+
+    symbol: str
+    signature: Signature
+    registers: int = 0
+    shared_bytes: int = 0
+    spill_bytes: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Variable:
+    """A module variable. `dtype` is as in `Parameter`; for a struct it is None and `shape` counts bytes."""
+
+    symbol: str
+    shape: tuple[int, ...]
+    dtype: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Program:
+    """The result of one compile, as the cache keeps it.
+
+    `image` is the native code (a cubin); it is empty where only `ptx` could be made. `arch` is the target
+    that was really used. `kernels` and `variables` go by their source names, such as `ns::f`; the kernel
+    of an instantiation goes by the job's `instantiation`. `templates` names the kernel templates that the
+    source declares. `warnings` are issued whenever the program is built or fetched for use.
+    """
+
+    arch: str
+    image: bytes
+    kernels: Mapping[str, EntryPoint]
+    ptx: str = ""
+    log: str = ""
+    variables: Mapping[str, Variable] = field(default_factory=dict)
+    templates: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()

@@ -1,0 +1,131 @@
+"""The settings: `configure()` first, then `EX_JIT_*` variables. Only this module reads the environment.
+
+Each setting is read when it is needed, so a change takes effect at the next use.
+"""
+
+import os
+import re
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from ex_jit import paths
+from ex_jit.errors import ArgumentError
+
+T = TypeVar("T")
+
+_configured: dict[str, Any] = {}
+_settings: "dict[str, _Setting[Any]]" = {}
+
+
+class _Setting(Generic[T]):
+    """Calling it gives the current value."""
+
+    def __init__(self, name: str, parse: Callable[[Any], T], default: Callable[[], T]) -> None:
+        self._name = name
+        self._variable = f"EX_JIT_{name.upper()}"
+        self._parse = parse
+        self._default = default
+        _settings[name] = self
+
+    def __call__(self) -> T:
+        if self._name in _configured:
+            value: T = _configured[self._name]
+            return value
+        text = os.environ.get(self._variable, "").strip()
+        return self.parse(text, self._variable) if text else self._default()
+
+    def parse(self, value: object, origin: str) -> T:
+        if value == "":
+            return self._default()
+        try:
+            return self._parse(value)
+        except (TypeError, ValueError) as error:
+            raise ArgumentError(f"{origin} is not valid: {error}.") from None
+
+
+def configure(**settings: object) -> None:
+    """Override settings for this process, by their names in lower case without `EX_JIT_`.
+
+    `None` removes an override. If any setting is invalid, none is changed.
+    """
+    parsed = {}
+    for name, value in settings.items():
+        if name not in _settings:
+            raise ArgumentError(f"There is no setting {name!r}. The settings are: {', '.join(_settings)}.")
+        if value is not None:
+            parsed[name] = _settings[name].parse(value, f"The setting {name}")
+    for name in settings.keys() - parsed.keys():
+        _configured.pop(name, None)
+    _configured.update(parsed)
+
+
+def environment() -> dict[str, str]:
+    """A copy of the environment, for a child process."""
+    return dict(os.environ)
+
+
+def parse_size(value: object) -> int:
+    """Bytes from a number or from text such as `500MB` or `2GiB`."""
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) *(?:([kmgt])(i?))?b?", str(value).strip().lower())
+    if not match:
+        raise ValueError(f"{value!r} is no size; write a number of bytes, or a form such as 500MB or 2GiB")
+    number, prefix, binary = match.groups()
+    scale: int = (1024 if binary else 1000) ** ("kmgt".index(prefix) + 1) if prefix else 1
+    return int(float(number) * scale)
+
+
+def _seconds(value: Any) -> float:
+    try:
+        seconds = float(value)
+    except (TypeError, ValueError):
+        seconds = 0
+    if not seconds > 0:
+        raise ValueError(f"{value!r} is no time limit; write a positive number of seconds")
+    return seconds
+
+
+def _path(value: Any) -> str:
+    return os.path.abspath(os.path.expanduser(os.fsdecode(value)))
+
+
+def _path_list(value: Any) -> tuple[str, ...]:
+    items = os.fspath(value).split(os.pathsep) if isinstance(value, str | os.PathLike) else value
+    return tuple(_path(item) for item in items if item)
+
+
+def _one_of(*choices: str) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        if (choice := str(value).lower()) not in choices:
+            raise ValueError(f"{value!r} is none of {', '.join(choices)}")
+        return choice
+
+    return parse
+
+
+def _log_level(value: object) -> int:
+    levels = {"debug": 10, "info": 20, "warning": 30, "error": 40, "critical": 50}
+    return value if isinstance(value, int) else levels[_one_of(*levels)(value)]
+
+
+def _default_cache_dir() -> str | None:
+    """None where the user has no home folder."""
+    if paths.CHECKOUT is not None:
+        return os.path.join(paths.CHECKOUT, "cache")
+    for base in (os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser("~/.cache")):
+        if os.path.isabs(base):
+            return os.path.join(base, "ex-jit")
+    return None
+
+
+cache_dir = _Setting[str | None]("cache_dir", _path, _default_cache_dir)
+cache_readonly = _Setting[tuple[str, ...]]("cache_readonly", _path_list, tuple)
+cache_max_size = _Setting[int]("cache_max_size", parse_size, lambda: 2 << 30)
+remote_cache = _Setting[str | None]("remote_cache", str, lambda: None)
+compile_mode = _Setting[str]("compile", _one_of("allow", "warn", "never"), lambda: "allow")
+compile_timeout = _Setting[float]("compile_timeout", _seconds, lambda: 600.0)
+record = _Setting[str | None]("record", _path, lambda: None)
+cpu_checks = _Setting[str]("cpu_checks", _one_of("memory", "all"), lambda: "memory")
+device = _Setting[str | None]("device", str, lambda: None)
+nvrtc = _Setting[str | None]("nvrtc", str, lambda: None)
+plugin_path = _Setting[tuple[str, ...]]("plugin_path", _path_list, tuple)
+log_level = _Setting[int | None]("log", _log_level, lambda: None)

@@ -1,0 +1,34 @@
+"""Helpers that tests of several packages share."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+
+def child_environment(**variables):
+    """This environment with some variables changed; None removes one."""
+    merged = {**os.environ, **variables}
+    return {name: str(value) for name, value in merged.items() if value is not None}
+
+
+def run_process(arguments, *, cwd=None, check=True, timeout=300, **variables):
+    """Run Python with these arguments, and fail with its output unless it succeeds."""
+    result = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env=child_environment(**variables),
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+    )
+    assert not check or result.returncode == 0, f"exit {result.returncode}\n{result.stdout}\n{result.stderr}"
+    return result
+
+
+def run_python(code, **options):
+    return run_process(["-c", textwrap.dedent(code)], **options)
+
+
+def run_cli(*arguments, **options):
+    return run_process(["-m", "ex_jit", *arguments], **options)
