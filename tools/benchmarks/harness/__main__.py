@@ -1,0 +1,70 @@
+"""Runs benchmarks, each in a process of its own, and prints one table."""
+
+import argparse
+import importlib
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tools.benchmarks.harness import Bench, Row, machine
+from tools.benchmarks.harness.rows import format_rows
+
+NAMES = sorted(path.stem for path in Path(__file__).parents[1].glob("[!_]*.py"))
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="tools/benchmark", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(NAMES)}")
+    parser.add_argument("--quick", action="store_true", help="fewer rounds, and so noisier figures")
+    parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(NAMES):
+        parser.error(f"no benchmark is named {min(unknown)}; there are: {', '.join(NAMES)}")
+    return arguments
+
+
+def run_here(name: str, result: str, driver: str, quick: bool) -> None:
+    bench = Bench(scratch=Path.cwd(), quick=quick, real_gpu=driver == "real")
+    rows = list(importlib.import_module(f"tools.benchmarks.{name}").run(bench))
+    Path(result).write_bytes(pickle.dumps(rows))
+
+
+def run_in_child(name: str, gpu: str | None, quick: bool) -> list[Row] | None:
+    """The rows, or None if the benchmark failed."""
+    environment = {key: value for key, value in os.environ.items() if not key.startswith("EX_JIT_")}
+    if "EX_JIT_NVRTC" in os.environ:
+        environment["EX_JIT_NVRTC"] = os.environ["EX_JIT_NVRTC"]
+    if gpu is None:
+        environment.update(machine.idle_driver_variables())
+    with tempfile.TemporaryDirectory(prefix="ex-jit-benchmark-") as folder:
+        scratch, result = Path(folder, "scratch"), Path(folder, "rows")
+        scratch.mkdir()
+        environment["EX_JIT_CACHE_DIR"] = str(Path(folder, "cache"))
+        command = [sys.executable, "-m", __package__, name, "--child", result, "real" if gpu else "stand-in"]
+        child = subprocess.run(command + ["--quick"] * quick, cwd=scratch, env=environment)
+        return pickle.loads(result.read_bytes()) if child.returncode == 0 else None
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    if arguments.child:
+        run_here(arguments.names[0], *arguments.child, arguments.quick)
+        return 0
+    gpu = machine.find_gpu()
+    rows, failed = [], []
+    for name in arguments.names or NAMES:
+        print(f"Running {name}", file=sys.stderr)
+        if (result := run_in_child(name, gpu, arguments.quick)) is None:
+            failed.append(name)
+        rows += result or []
+    print(f"{format_rows(rows)}\n\n{machine.describe(gpu)}")
+    if failed:
+        print(f"\nFAILED: {', '.join(failed)}")
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
