@@ -1,0 +1,61 @@
+"""The `ex-jit` command. Its modules only parse and print.
+
+Each command is a module with `add_parser(subparsers)`, which sets `run` to a function from the parsed
+arguments to the exit code. Heavy imports belong inside `run`, so that `--help` stays quick.
+"""
+
+import argparse
+import importlib
+import importlib.util
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from ex_jit import __version__
+from ex_jit.cli.options import UsageError
+from ex_jit.cli.output import print_problem
+from ex_jit.errors import ExJitError
+
+_COMMANDS = ("demo", "info", "prewarm", "inspect", "explain", "factors", "cache")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. Returns 0, 1 for a failure, 2 for bad usage, or 130 after Ctrl-C."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print_problem("warning", message)
+            code = _run(argv)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes again at exit, and would report the closed pipe then.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except (ExJitError, OSError) as error:
+        print_problem("error", error)
+        return 2 if isinstance(error, UsageError) else 1
+    return code
+
+
+def _run(argv: Sequence[str] | None) -> int:
+    try:
+        args = _parser().parse_args(argv)
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    code: int = args.run(args)
+    return code
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="ex-jit",
+        description="Compile CUDA C++ kernels ahead of use, and look into kernels, devices and the cache.",
+    )
+    parser.add_argument("--version", action="version", version=f"ex-jit {__version__}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in _COMMANDS:
+        if importlib.util.find_spec(f"{__name__}.{name}"):
+            importlib.import_module(f"{__name__}.{name}").add_parser(subparsers)
+    return parser
