@@ -1,0 +1,167 @@
+"""The entry format, version 1. Numbers are little-endian.
+
+    8 bytes    "EXJITENT"
+    4 bytes    format version
+    4 bytes    length of the header
+    header     a JSON object: `kind`, `sections` as [name, length] pairs, and what the kind needs
+    sections   one after another
+    32 bytes   BLAKE2b-256 of all of the above
+
+Readers ignore fields and sections that they do not know, so adding one needs no new version. Nothing
+records a time or a place: equal programs give equal bytes.
+"""
+
+import json
+from collections.abc import Mapping
+from hashlib import blake2b
+from typing import Any, TypeVar
+
+from ex_jit.cache.key import Key
+from ex_jit.program import EntryPoint, Parameter, Program, Signature, Variable
+
+VERSION = 1
+MAX_SIZE = 256 << 20
+
+_MAGIC = b"EXJITENT"
+_PREFIX_SIZE = 16
+_CHECKSUM_SIZE = 32
+
+T = TypeVar("T")
+
+
+class DamagedEntry(Exception):
+    """Bytes that are not the whole entry that was asked for. The message completes "The entry ..."."""
+
+
+class Entry:
+    """A program's entry whose checksum and name were verified. `data` is the whole file."""
+
+    __slots__ = ("data", "key", "program")
+
+    def __init__(self, key: Key, program: Program, data: bytes) -> None:
+        self.key = key
+        self.program = program
+        self.data = data
+
+
+def pack(kind: str, header: Mapping[str, Any], sections: Mapping[str, bytes]) -> bytes:
+    lengths = [[name, len(section)] for name, section in sections.items()]
+    text = json.dumps({**header, "kind": kind, "sections": lengths}, sort_keys=True, separators=(",", ":"))
+    prefix = _MAGIC + VERSION.to_bytes(4, "little") + len(text).to_bytes(4, "little")
+    body = b"".join([prefix, text.encode("ascii"), *sections.values()])
+    return body + _checksum(body)
+
+
+def unpack(kind: str, data: bytes) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """The header and the sections."""
+    if len(data) < _PREFIX_SIZE + _CHECKSUM_SIZE:
+        raise DamagedEntry("is cut short" if data else "is empty")
+    if not data.startswith(_MAGIC):
+        raise DamagedEntry("does not begin like an entry")
+    if (version := int.from_bytes(data[8:12], "little")) != VERSION:
+        raise DamagedEntry(f"has format version {version}, and this ex-jit reads version {VERSION}")
+    if _checksum(memoryview(data)[:-_CHECKSUM_SIZE]) != data[-_CHECKSUM_SIZE:]:
+        raise DamagedEntry("does not match its checksum")
+    offset = _PREFIX_SIZE + int.from_bytes(data[12:16], "little")
+    sections = {}
+    try:
+        header = json.loads(data[_PREFIX_SIZE:offset].decode())
+        for name, length in header["sections"]:
+            if length < 0:
+                raise ValueError("a negative length")
+            sections[name] = data[offset : offset + length]
+            offset += length
+        if header["kind"] != kind:
+            raise DamagedEntry(f"holds no {kind}")
+    except (KeyError, TypeError, ValueError, RecursionError) as error:
+        raise DamagedEntry(f"has a malformed header ({error})") from None
+    if offset != len(data) - _CHECKSUM_SIZE:
+        raise DamagedEntry("is not as long as its header says")
+    return header, sections
+
+
+def encode(key: Key, program: Program) -> Entry:
+    header = {
+        "key": {
+            "source": key.source,
+            "kernel": key.kernel,
+            "target": key.target,
+            "compiler": key.compiler,
+            "inputs": dict(key.inputs),
+        },
+        "arch": program.arch,
+        # Lists of pairs, because the header's objects are sorted and the source's order is worth keeping.
+        "kernels": [[name, _describe_kernel(kernel)] for name, kernel in program.kernels.items()],
+        "variables": [[name, vars(variable)] for name, variable in program.variables.items()],
+        "templates": program.templates,
+        "warnings": program.warnings,
+    }
+    sections = {
+        "image": program.image,
+        "ptx": program.ptx.encode("utf-8", "surrogatepass"),
+        "log": program.log.encode("utf-8", "surrogatepass"),
+    }
+    return Entry(key, program, pack("program", header, sections))
+
+
+def decode(name: str, data: bytes) -> Entry:
+    """Verify that `data` is whole and is the entry called `name`, or raise `DamagedEntry`."""
+    header, sections = unpack("program", data)
+    try:
+        key = _read_key(header["key"])
+        program = Program(
+            arch=_text(header["arch"]),
+            image=sections["image"],
+            ptx=sections["ptx"].decode("utf-8", "surrogatepass"),
+            log=sections["log"].decode("utf-8", "surrogatepass"),
+            kernels={_text(label): _read_kernel(fields) for label, fields in header["kernels"]},
+            variables={
+                _text(label): _record(Variable, fields, shape=tuple(fields["shape"]))
+                for label, fields in header["variables"]
+            },
+            templates=tuple(map(_text, header["templates"])),
+            warnings=tuple(map(_text, header["warnings"])),
+        )
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise DamagedEntry(f"has a malformed header ({error})") from None
+    if key.name != name:
+        raise DamagedEntry("lies under the name of another entry")
+    return Entry(key, program, data)
+
+
+def _checksum(body: bytes | memoryview) -> bytes:
+    return blake2b(body, digest_size=_CHECKSUM_SIZE).digest()
+
+
+def _describe_kernel(kernel: EntryPoint) -> dict[str, Any]:
+    parameters = [vars(parameter) for parameter in kernel.signature.parameters]
+    return {**vars(kernel), "signature": {**vars(kernel.signature), "parameters": parameters}}
+
+
+def _read_key(fields: dict[str, Any]) -> Key:
+    return Key(
+        source=_text(fields["source"]),
+        kernel=_text(fields["kernel"]),
+        target=_text(fields["target"]),
+        compiler=_text(fields["compiler"]),
+        inputs={label: _text(value) for label, value in fields["inputs"].items()},
+    )
+
+
+def _read_kernel(fields: dict[str, Any]) -> EntryPoint:
+    parameters = tuple(_record(Parameter, parameter) for parameter in fields["signature"]["parameters"])
+    return _record(
+        EntryPoint, fields, signature=_record(Signature, fields["signature"], parameters=parameters)
+    )
+
+
+def _record(kind: type[T], fields: dict[str, Any], **converted: Any) -> T:
+    """A dataclass from its stored fields, without those that a later release added."""
+    known = {name: value for name, value in fields.items() if name in kind.__annotations__}
+    return kind(**known | converted)
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{type(value).__name__} in place of text")
+    return value

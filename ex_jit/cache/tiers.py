@@ -1,0 +1,85 @@
+"""The places where entries are looked for, in order: the user's own folder, read-only layers, the remote."""
+
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
+
+from ex_jit import log, settings
+from ex_jit.cache.entry import Entry
+from ex_jit.cache.folder import Folder
+from ex_jit.cache.key import Key
+
+Rank = Callable[[str], tuple[int, ...] | None]
+"""How new a compiler is, or None if its output is of no use. It chooses for a key that names no compiler."""
+
+
+def own_folder() -> Folder | None:
+    """None where there is no place for one. It is read-only if it is also named as a layer."""
+    root = settings.cache_dir()
+    return None if root is None else Folder(root, readonly=root in settings.cache_readonly())
+
+
+def folders() -> list[Folder]:
+    own = own_folder()
+    layers = [Folder(root, readonly=True) for root in settings.cache_readonly()]
+    return layers if own is None or own.readonly else [own, *layers]
+
+
+def find_local(key: Key, rank: Rank) -> Entry | None:
+    found: dict[Entry, Folder] = {}
+    for folder in folders():
+        for name in [key.name] if key.compiler is not None else folder.names(key.stem):
+            if entry := folder.get(name):
+                found[entry] = folder
+        if found and key.compiler is not None:
+            break
+    if best := _best(key, found, rank):
+        found[best].mark_used(found[best].entry_path(best.key.name))
+    return best
+
+
+def find_remote(key: Key, rank: Rank) -> Entry | None:
+    url = settings.remote_cache()
+    if url is None:
+        return None
+    from ex_jit.cache.remote import connect
+
+    return _best(key, connect(url).fetch(key), rank)
+
+
+def keep(entry: Entry) -> None:
+    """Write an entry to the user's own folder. A failure is a warning."""
+    from ex_jit.cache import writer
+
+    if folder := own_folder():
+        writer.try_publish(folder, folder.entry_path(entry.key.name), entry.data)
+    else:
+        log.warn_once(
+            "no cache folder",
+            "There is no home folder to keep the cache in. Kernels still run, but each process compiles "
+            "them again. Set EX_JIT_CACHE_DIR to a writable folder.",
+        )
+
+
+def share(entry: Entry) -> None:
+    """Begin the upload of an entry, if there is a remote."""
+    if url := settings.remote_cache():
+        from ex_jit.cache.remote import connect
+
+        connect(url).upload(entry)
+
+
+def building(key: Key) -> AbstractContextManager[object]:
+    """Held while an entry is made, so that other threads and processes wait for it instead of compiling."""
+    from ex_jit.cache import lock
+
+    folder = own_folder()
+    if folder is None or folder.readonly:
+        return nullcontext()
+    return lock.held_for_long(folder, key.name, settings.compile_timeout())
+
+
+def _best(key: Key, entries: Iterable[Entry], rank: Rank) -> Entry | None:
+    if key.compiler is not None:
+        return next(iter(entries), None)
+    ranks = {entry: order for entry in entries if (order := rank(entry.key.compiler or "")) is not None}
+    return max(ranks, key=ranks.__getitem__, default=None)
