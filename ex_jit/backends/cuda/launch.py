@@ -1,0 +1,146 @@
+"""Launching one loaded kernel.
+
+A launch does not ask which context is current, which would cost half as much again. It need not: a
+CUfunction belongs to one context, and the driver refuses it on a stream of any other, the default stream
+of a foreign current context included. (A context-free CUkernel would instead run on the wrong GPU.)
+"""
+
+import threading
+from collections.abc import Callable
+from functools import partial
+from math import prod
+from typing import Any
+
+from ex_jit.backends.contract import Arguments, DirectLaunch, Function, Launch
+from ex_jit.backends.cuda.calls import Status, attempt, call, cu, failure, process, stream_handle
+from ex_jit.backends.cuda.context import Context, beside_captures, in_context
+from ex_jit.errors import ArgumentError
+from ex_jit.program import EntryPoint
+
+_SHARED_BYTES_WITHOUT_OPT_IN = 48 << 10
+_PORTABLE_CLUSTER_BLOCKS = 8
+
+_WRONG_CONTEXT = (
+    Status.CUDA_ERROR_INVALID_CONTEXT,
+    Status.CUDA_ERROR_INVALID_HANDLE,
+    Status.CUDA_ERROR_CONTEXT_IS_DESTROYED,
+)
+
+
+class CudaFunction(Function):
+    """Made with its context current."""
+
+    def __init__(self, context: Context, handle: Any, kernel: EntryPoint) -> None:
+        self.context = context
+        self._handle = handle
+        self._name = kernel.signature.name
+        self._max_threads = self._get("MAX_THREADS_PER_BLOCK") or context.gpu.hardware.max_threads_per_block
+        self._static_bytes = self._get("SHARED_SIZE_BYTES") or kernel.shared_bytes
+        self._dynamic_limit = max(_SHARED_BYTES_WITHOUT_OPT_IN - self._static_bytes, 0)
+        self._raising_limit = threading.Lock()
+
+    def prepare(self, launch: Launch, arguments: Arguments) -> DirectLaunch:
+        if process.forked:
+            process.refuse_if_forked()
+        x, y, z = launch.block
+        if x * y * z > self._max_threads:
+            raise ArgumentError(
+                f"A block of {x * y * z} threads is too large for {self._name}: its registers or its "
+                f"__launch_bounds__ allow at most {self._max_threads}. Use a smaller block."
+            )
+        if launch.shared_bytes > self._dynamic_limit:
+            self._allow_shared(launch.shared_bytes)
+        if launch.cluster or launch.cooperative or launch.dependent:
+            queue = partial(cu.cuLaunchKernelEx, self._configure(launch), self._handle, arguments.table, 0)
+        else:
+            shape = (*launch.grid, x, y, z, launch.shared_bytes, stream_handle(launch.stream))
+            queue = partial(cu.cuLaunchKernel, self._handle, *shape, arguments.table, 0)
+        return DirectLaunch(queue, partial(self._recover, queue, arguments))
+
+    @in_context
+    def _recover(self, queue: Callable[[], Any], keep_alive: Arguments, status: Any) -> None:
+        # A refused launch queued nothing, so it can be repeated now that the context is right.
+        if status in _WRONG_CONTEXT:
+            (status,) = queue()
+        if status:
+            raise failure(status, f"Launching {self._name} on {self.context.gpu}")
+
+    @in_context
+    def occupancy(self, threads: int, shared_bytes: int) -> int:
+        if threads > self._max_threads:
+            return 0
+        if shared_bytes > self._dynamic_limit:
+            self._allow_shared(shared_bytes)
+        return int(call(cu.cuOccupancyMaxActiveBlocksPerMultiprocessor, self._handle, threads, shared_bytes))
+
+    def _allow_shared(self, dynamic_bytes: int) -> None:
+        """Only ever raises the limit: other threads, bound launches and graphs rely on what it was."""
+        most = self.context.gpu.hardware.max_shared_bytes
+        if self._static_bytes + dynamic_bytes > most:
+            raise ArgumentError(
+                f"{self._name} asks for {dynamic_bytes} bytes of dynamic and {self._static_bytes} of static "
+                f"shared memory, but a block on {self.context.gpu} can have at most {most}. Ask for less."
+            )
+        with self._raising_limit:
+            if dynamic_bytes > self._dynamic_limit:
+                self._set("MAX_DYNAMIC_SHARED_SIZE_BYTES", dynamic_bytes)
+                self._dynamic_limit = dynamic_bytes
+
+    def _configure(self, launch: Launch) -> Any:
+        """The CUlaunchConfig of a launch that needs attributes."""
+        gpu = self.context.gpu
+        attributes = []
+        if launch.cluster:
+            gpu.require("CLUSTER_LAUNCH", "clusters", "They need compute capability 9.0 (sm_90) or later.")
+            if prod(launch.cluster) > _PORTABLE_CLUSTER_BLOCKS:
+                self._set("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
+            attributes.append(_launch_attribute("CLUSTER_DIMENSION"))
+            size = attributes[-1].value.clusterDim
+            size.x, size.y, size.z = launch.cluster
+        if launch.cooperative:
+            gpu.require("COOPERATIVE_LAUNCH", "cooperative launch", "Split the kernel at its grid barriers.")
+            self._check_all_resident(launch)
+            attributes.append(_launch_attribute("COOPERATIVE"))
+            attributes[-1].value.cooperative = 1
+        if launch.dependent:
+            if gpu.hardware.compute_capability < (9, 0):
+                reason = "it needs compute capability 9.0 (sm_90) or later"
+                raise gpu.lacks("dependent launch", reason, "Leave out dependent=True.")
+            attributes.append(_launch_attribute("PROGRAMMATIC_STREAM_SERIALIZATION"))
+            attributes[-1].value.programmaticStreamSerializationAllowed = 1
+        config = cu.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = launch.grid
+        config.blockDimX, config.blockDimY, config.blockDimZ = launch.block
+        config.sharedMemBytes = launch.shared_bytes
+        config.hStream = stream_handle(launch.stream)
+        config.attrs = attributes
+        config.numAttrs = len(attributes)
+        return config
+
+    def _check_all_resident(self, launch: Launch) -> None:
+        per_sm = self.occupancy(prod(launch.block), launch.shared_bytes)
+        sm_count = self.context.gpu.hardware.sm_count
+        if prod(launch.grid) > per_sm * sm_count:
+            raise ArgumentError(
+                f"A cooperative launch of {self._name} can have at most {per_sm * sm_count} blocks of this "
+                f"size ({per_sm} on each of {sm_count} multiprocessors), not {prod(launch.grid)}. "
+                "Use a smaller grid, and loop in the kernel."
+            )
+
+    def _get(self, name: str) -> int | None:
+        value: int | None = attempt(cu.cuFuncGetAttribute, _function_attribute(name), self._handle)
+        return value
+
+    @beside_captures
+    def _set(self, name: str, value: int) -> None:
+        call(cu.cuFuncSetAttribute, self._handle, _function_attribute(name), value)
+
+
+def _function_attribute(name: str) -> Any:
+    return getattr(cu.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
+
+
+def _launch_attribute(name: str) -> Any:
+    attribute = cu.CUlaunchAttribute()
+    attribute.id = getattr(cu.CUlaunchAttributeID, f"CU_LAUNCH_ATTRIBUTE_{name}")
+    return attribute

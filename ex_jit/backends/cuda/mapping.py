@@ -1,0 +1,106 @@
+"""Registering the caller's host memory with the driver.
+
+The driver takes each range once for the whole process, so mappings that lie within one share it.
+"""
+
+import os
+import threading
+
+from ex_jit.backends.cuda.calls import Status, attempt, cu, failure, release
+from ex_jit.backends.cuda.context import Context, releasing
+from ex_jit.errors import DeviceError
+
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+_READ_ONLY_ATTRIBUTE = "READ_ONLY_HOST_REGISTER_SUPPORTED"
+
+# Re-entrant, because the garbage collector may free one mapping while another is being made.
+_lock = threading.RLock()
+_registrations: list["Registration"] = []
+
+
+class Registration:
+    def __init__(self, context: Context, start: int, end: int, readonly: bool) -> None:
+        self.context = context
+        self.start = start
+        self.end = end
+        self.readonly = readonly
+        self.users = 1
+
+    def pages(self) -> range:
+        return range(self.start - self.start % _PAGE, self.end + -self.end % _PAGE)
+
+    @releasing
+    def let_go(self) -> None:
+        with _lock:
+            self.users -= 1
+            if not self.users:
+                _registrations.remove(self)
+                release(cu.cuMemHostUnregister, self.start)
+
+
+def register(context: Context, start: int, nbytes: int, readonly: bool) -> tuple[int, Registration | None]:
+    """The device address of the range, and the registration that keeps it valid if that is ours."""
+    context.gpu.require("HOST_REGISTER_SUPPORTED", "map_host", "Use memory='pinned' instead.")
+    with _lock:
+        registration = _claim(context, start, start + nbytes, readonly)
+        status, address = cu.cuMemHostGetDevicePointer(start, 0)
+        if status:
+            if registration:
+                registration.let_go()
+            raise failure(status, "cuMemHostGetDevicePointer")
+    return int(address), registration
+
+
+def _claim(context: Context, start: int, end: int, readonly: bool) -> Registration | None:
+    neighbours = [
+        known for known in _registrations if known.pages().start < end and start < known.pages().stop
+    ]
+    for known in neighbours:
+        if known.start <= start and end <= known.end and _share(known, readonly):
+            return known
+
+    protect = readonly and bool(context.gpu.attribute(_READ_ONLY_ATTRIBUTE))
+    flags = cu.CU_MEMHOSTREGISTER_PORTABLE | cu.CU_MEMHOSTREGISTER_DEVICEMAP
+    (status,) = cu.cuMemHostRegister(start, end - start, flags | protect * cu.CU_MEMHOSTREGISTER_READ_ONLY)
+    if not status:
+        registration = Registration(context, start, end, protect)
+        _registrations.append(registration)
+        return registration
+
+    taken = status == Status.CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED
+    if (taken or status == Status.CUDA_ERROR_INVALID_VALUE) and _is_reachable(start, end):
+        if not neighbours:
+            return None
+        for known in neighbours:
+            if start in known.pages() and end - 1 in known.pages() and _share(known, readonly):
+                return known
+    if taken:
+        raise DeviceError(
+            f"These {end - start} bytes share memory pages with a buffer that is already mapped, and either "
+            "reach beyond it or need writing where it is read-only. Map the whole, writable buffer first "
+            "and its parts afterwards, or use memory='pinned'."
+        )
+    advice = "Check that the memory is ordinary writable memory, or use memory='pinned'."
+    if readonly and not protect:
+        advice = f"Read-only pages need CU_DEVICE_ATTRIBUTE_{_READ_ONLY_ATTRIBUTE}. Map a writable copy."
+    raise failure(status, f"Mapping {end - start} bytes of host memory (cuMemHostRegister)", advice)
+
+
+def _share(registration: Registration, readonly: bool) -> bool:
+    if not registration.users or (registration.readonly and not readonly):
+        return False
+    registration.users += 1
+    return True
+
+
+def _is_reachable(start: int, end: int) -> bool:
+    """Whether the driver already has one unbroken mapping from the first byte to the last."""
+    first = attempt(cu.cuMemHostGetDevicePointer, start, 0)
+    last = attempt(cu.cuMemHostGetDevicePointer, end - 1, 0)
+    return first is not None and last is not None and int(last) - int(first) == end - 1 - start
+
+
+def edges_within(start: int, end: int) -> list[int]:
+    """Where a host range passes into or out of registered memory. One copy must not cross these."""
+    edges = {edge for known in tuple(_registrations) for edge in (known.start, known.end)}
+    return sorted(edge for edge in edges if start < edge < end)

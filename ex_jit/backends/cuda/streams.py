@@ -1,0 +1,115 @@
+"""Streams, events and graphs."""
+
+from typing import Any
+
+from ex_jit.backends.contract import Driver
+from ex_jit.backends.cuda.calls import Status, call, cu, failure, release, stream_handle
+from ex_jit.backends.cuda.context import Context, beside_captures, in_context, releasing
+from ex_jit.errors import DeviceError
+
+LEGACY_STREAMS = (0, 1)
+PER_THREAD_STREAM = 2
+
+_NON_BLOCKING = int(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)
+# Without BLOCKING_SYNC, a thread that waits for an event spins on a core.
+_TIMED = int(cu.CUevent_flags.CU_EVENT_BLOCKING_SYNC)
+_UNTIMED = _TIMED | int(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+
+
+def capturing(handle: Any) -> bool:
+    """Also true of the legacy stream while a blocking stream is captured, since using it would join in."""
+    status, state = cu.cuStreamIsCapturing(handle)
+    if status:
+        return bool(status == Status.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
+    return bool(state)
+
+
+class StreamCalls(Driver):
+    """The part of the CUDA driver that orders work."""
+
+    asynchronous = True
+    native_graphs = True
+
+    context: Context
+
+    @beside_captures
+    def create_stream(self) -> int:
+        return int(call(cu.cuStreamCreate, _NON_BLOCKING))
+
+    @releasing
+    def destroy_stream(self, stream: int) -> None:
+        release(cu.cuStreamDestroy, stream_handle(stream))
+
+    @beside_captures
+    def synchronize(self, stream: int | None) -> None:
+        if stream is None:
+            call(cu.cuCtxSynchronize)
+        else:
+            call(cu.cuStreamSynchronize, stream_handle(stream))
+
+    @in_context
+    def record(self, stream: int, timed: bool) -> Any:
+        event = call(cu.cuEventCreate, _TIMED if timed else _UNTIMED)
+        try:
+            call(cu.cuEventRecord, event, stream_handle(stream))
+        except BaseException:
+            cu.cuEventDestroy(event)
+            raise
+        return event
+
+    @beside_captures
+    def event_done(self, event: Any) -> bool:
+        (status,) = cu.cuEventQuery(event)
+        if status and status != Status.CUDA_ERROR_NOT_READY:
+            raise failure(status, "cuEventQuery")
+        return not status
+
+    @beside_captures
+    def wait_for_event(self, event: Any) -> None:
+        call(cu.cuEventSynchronize, event)
+
+    @in_context
+    def order_after(self, stream: int, event: Any) -> None:
+        call(cu.cuStreamWaitEvent, stream_handle(stream), event, 0)
+
+    @beside_captures
+    def elapsed_ms(self, earlier: Any, later: Any) -> float:
+        return float(call(cu.cuEventElapsedTime, earlier, later))
+
+    @releasing
+    def destroy_event(self, event: Any) -> None:
+        release(cu.cuEventDestroy, event)
+
+    @in_context
+    def is_capturing(self, stream: int) -> bool:
+        return capturing(stream_handle(stream))
+
+    @in_context
+    def begin_capture(self, stream: int) -> None:
+        if stream in LEGACY_STREAMS:
+            raise DeviceError("The default stream cannot be captured. Capture one from device.stream().")
+        # The global mode would forbid other libraries' allocations in every other thread.
+        mode = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+        call(cu.cuStreamBeginCapture, stream_handle(stream), mode)
+
+    def end_capture(self, stream: int) -> Any:
+        return self._instantiate(self._finish_capture(stream))
+
+    @in_context
+    def _finish_capture(self, stream: int) -> Any:
+        return call(cu.cuStreamEndCapture, stream_handle(stream))
+
+    @beside_captures
+    def _instantiate(self, captured: Any) -> Any:
+        try:
+            return call(cu.cuGraphInstantiate, captured, 0)
+        finally:
+            cu.cuGraphDestroy(captured)
+
+    @in_context
+    def launch_graph(self, graph: Any, stream: int) -> None:
+        call(cu.cuGraphLaunch, graph, stream_handle(stream))
+
+    @releasing
+    def destroy_graph(self, graph: Any) -> None:
+        release(cu.cuGraphExecDestroy, graph)
