@@ -1,0 +1,29 @@
+"""The built-in operators. Nothing here needs a device."""
+
+from collections.abc import Sequence
+
+from ex_jit.errors import RegistryError
+from ex_jit.hardware import Hardware
+from ex_jit.ops._gelu_tanh_mul import GeluTanhMul
+from ex_jit.ops._moe_align_block import MoeAlignBlock
+from ex_jit.ops._operator import Operator
+from ex_jit.registry import Factor
+from ex_jit.runtime.kernel import Kernel
+
+OPERATORS: tuple[type[Operator], ...] = (
+    MoeAlignBlock,
+    GeluTanhMul,
+)
+
+
+def builtin_factors(hardware: Hardware) -> list[Factor]:
+    return [operator.get_factor(hardware) for operator in OPERATORS]
+
+
+def kernels_for(name: str, variant: Sequence[str | int], hardware: Hardware) -> list[Kernel]:
+    """The kernels that a trace's record stands for. A variant that this version lacks stands for them all."""
+    for operator in OPERATORS:
+        if operator.name == name:
+            tuned = operator.tuned_for(hardware)
+            return list(tuned.variants.get(tuple(variant), tuned.kernels))
+    raise RegistryError(f"There is no built-in operator {name!r}. `ex-jit factors` lists them.")

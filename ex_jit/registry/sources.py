@@ -1,0 +1,174 @@
+"""Where factors come from: files, functions, the built-in set and plugins' engines. Needs no device."""
+
+import fnmatch
+import importlib
+import os
+import sys
+import traceback
+import types
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from ex_jit import log
+from ex_jit.errors import RegistryError
+from ex_jit.hardware import Hardware
+from ex_jit.registry.records import Factor
+from ex_jit.runtime import trace
+
+if TYPE_CHECKING:
+    from ex_jit.backends.contract import Backend
+
+GetFactor = Callable[[Hardware], Factor]
+PathLike = str | os.PathLike[str]
+
+FILE_PATTERN = "ex_factor_*.py"
+
+# The operators are built on this package, so it finds them by name, as it does any other factor.
+_BUILTIN_MODULE = "ex_jit.ops._catalog"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FactorSource:
+    """A `get_factor` function and its origin.
+
+    `origin` is for messages. A source replaces an earlier one with the same `identity`. One with a
+    `platform` or a `device_type` is asked only about such devices.
+    """
+
+    get_factor: GetFactor
+    origin: str
+    identity: object
+    trace_origin: trace.FactorOrigin | None = None
+    platform: str | None = None
+    device_type: str | None = None
+
+    def tuned_for(self, hardware: Hardware) -> Factor:
+        try:
+            factor = self.get_factor(hardware)
+        except (Exception, SystemExit) as error:
+            raise RegistryError(
+                f"get_factor of {self.origin} failed for {hardware.arch}: {_describe(error)}. Mend it and "
+                "load it again."
+            ) from error
+        if not isinstance(factor, Factor):
+            raise RegistryError(
+                f"get_factor of {self.origin} returned {factor!r} for {hardware.arch}. "
+                "It must return an ex_jit.Factor."
+            )
+        trace.attribute(factor.kernels, self.trace_origin)
+        return factor
+
+
+def of_file(path: PathLike) -> FactorSource:
+    """Run a factor file, always from its text: a `.pyc` can hide an edit that keeps the size and the time."""
+    file = os.path.abspath(os.fsdecode(path))
+    try:
+        with open(file, "rb") as stream:
+            text = stream.read()
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        advice = "Use load_dir for a folder." if os.path.isdir(file) else "Check the path."
+        raise RegistryError(f"The factor file {file} cannot be read: {reason}. {advice}") from None
+    get_factor = getattr(_execute(text, file), "get_factor", None)
+    if not callable(get_factor):
+        raise RegistryError(
+            f"{file} has no function get_factor. Define get_factor(hardware), which returns an ex_jit.Factor."
+        )
+    return FactorSource(
+        get_factor=get_factor,
+        origin=file,
+        identity=(os.path.realpath(file), "get_factor"),
+        trace_origin=trace.FactorOrigin.of_file(file),
+    )
+
+
+def of_function(get_factor: GetFactor) -> FactorSource:
+    if not callable(get_factor):
+        raise RegistryError(f"{get_factor!r} is no get_factor function. Use register() for a Factor.")
+    code = getattr(get_factor, "__code__", None)
+    if code is None:
+        return FactorSource(get_factor=get_factor, origin=repr(get_factor), identity=id(get_factor))
+    return FactorSource(
+        get_factor=get_factor,
+        origin=f"{code.co_name} ({code.co_filename}:{code.co_firstlineno})",
+        identity=(os.path.realpath(code.co_filename), code.co_qualname),
+        trace_origin=trace.FactorOrigin.of_function(get_factor),
+    )
+
+
+def of_factor(factor: Factor, origin: str) -> FactorSource:
+    """A factor that is already tuned, and so the same for all hardware."""
+    return FactorSource(get_factor=lambda hardware: factor, origin=origin, identity=object())
+
+
+def builtin() -> list[FactorSource]:
+    operators = importlib.import_module(_BUILTIN_MODULE).OPERATORS
+    return [
+        FactorSource(
+            get_factor=operator.get_factor,
+            origin=f"the built-in operator {operator.name}",
+            identity=operator,
+            platform="cuda",
+        )
+        for operator in operators
+    ]
+
+
+def of_engine(backend: "Backend") -> tuple[list[FactorSource], list[str]]:
+    """The sources of a back end's engine, and what is wrong with the rest of it."""
+    found, problems = [], []
+    try:
+        for item in backend.engine():
+            for part in factor_files(item) if not callable(item) and os.path.isdir(item) else [item]:
+                try:
+                    found.append(of_function(part) if callable(part) else of_file(part))
+                except RegistryError as error:
+                    problems.append(str(error))
+    except (Exception, SystemExit) as error:
+        problems.append(f"{_describe(error)}.")
+    return [replace(source, device_type=backend.device_type) for source in found], problems
+
+
+def factor_files(folder: PathLike) -> list[str]:
+    """The factor files directly inside a folder, in the order of their names."""
+    path = os.path.abspath(os.fsdecode(folder))
+    try:
+        names = os.listdir(path)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        advice = "Use load for one file." if os.path.isfile(path) else "Check the path."
+        raise RegistryError(f"The factor folder {path} cannot be read: {reason}. {advice}") from None
+    return [os.path.join(path, name) for name in sorted(fnmatch.filter(names, FILE_PATTERN))]
+
+
+def warn_skipped(reason: object) -> None:
+    log.warn(f"A factor was skipped. {reason}")
+
+
+def _execute(text: bytes, file: str) -> types.ModuleType:
+    name = f"_ex_jit_factor_{zlib.crc32(os.fsencode(file)):08x}"
+    module = types.ModuleType(name)
+    module.__file__ = file
+    # Dataclasses and pickle look a class's module up by name.
+    previous, sys.modules[name] = sys.modules.get(name), module
+    try:
+        exec(compile(text, file, "exec", dont_inherit=True), vars(module))
+    except (Exception, SystemExit) as error:
+        if previous is None:
+            sys.modules.pop(name, None)
+        else:
+            sys.modules[name] = previous
+        raise RegistryError(
+            f"The factor file {file} failed to run: {_describe(error)}. Mend it and load it again."
+        ) from error
+    return module
+
+
+def _describe(error: BaseException) -> str:
+    """The error, with the last line that it passed in the code that this module called."""
+    frames = traceback.extract_tb(error.__traceback__)[1:]
+    theirs = [frame for frame in frames if frame.filename == frames[0].filename]
+    place = f" (line {theirs[-1].lineno} of {os.path.basename(theirs[-1].filename)})" if theirs else ""
+    return f"{type(error).__name__}: {str(error).rstrip('.')}{place}"
