@@ -56,7 +56,7 @@ def build(
 
     `compile` stands in for `compiler.compile`, to run it elsewhere. `mode` stands in for EX_JIT_COMPILE.
     """
-    if _is_prebuilt(job):
+    if is_prebuilt(job):
         program = prebuilt.read_program(job.snapshot, job.hardware)
     else:
         key = key_of(compiler, job)
@@ -71,7 +71,7 @@ def build(
 
 def find(compiler: Compiler, job: Job) -> Program | None:
     """The job's program if it needs no compile. It counts as a hit, and a remote entry is kept locally."""
-    if _is_prebuilt(job):
+    if is_prebuilt(job):
         return prebuilt.read_program(job.snapshot, job.hardware)
     key, rank = key_of(compiler, job), _ranking(compiler, job)
     return _find_local(key, rank) or _find_remote(key, rank)
@@ -79,10 +79,15 @@ def find(compiler: Compiler, job: Job) -> Program | None:
 
 def is_cached(compiler: Compiler, job: Job, *, remote: bool = False) -> bool:
     """Whether a folder, or with `remote` any tier, has the job's entry whole. It counts and adds nothing."""
-    if _is_prebuilt(job):
+    if is_prebuilt(job):
         return True
     key, rank = key_of(compiler, job), _ranking(compiler, job)
     return bool(tiers.find_local(key, rank) or (remote and tiers.find_remote(key, rank)))
+
+
+def local_entry(compiler: Compiler, job: Job) -> entry.Entry | None:
+    """The entry in a folder that would serve the job. It is not counted as a hit."""
+    return tiers.find_local(key_of(compiler, job), _ranking(compiler, job))
 
 
 def store(compiler: Compiler, job: Job, program: Program, seconds: float = 0.0) -> None:
@@ -92,7 +97,7 @@ def store(compiler: Compiler, job: Job, program: Program, seconds: float = 0.0) 
 
 def explain(compiler: Compiler, job: Job) -> str:
     """Whether the job is cached, and if not, which inputs differ from the nearest entry."""
-    if _is_prebuilt(job):
+    if is_prebuilt(job):
         return f"{job.snapshot.source.name} is prebuilt, and needs no cache."
     key, rank = key_of(compiler, job), _ranking(compiler, job)
     if found := tiers.find_local(key, rank):
@@ -112,7 +117,7 @@ def key_of(compiler: Compiler, job: Job) -> Key:
     )
 
 
-def _is_prebuilt(job: Job) -> bool:
+def is_prebuilt(job: Job) -> bool:
     return job.snapshot.source.suffix in prebuilt.SUFFIXES
 
 

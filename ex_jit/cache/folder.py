@@ -112,3 +112,8 @@ def read_file(path: str) -> tuple[bytes, os.stat_result]:
             return file.readall(), status
     finally:
         os.close(descriptor)
+
+
+def describe_problem(problem: DamagedEntry | OSError) -> str:
+    """Completes "The file ..."."""
+    return str(problem) if isinstance(problem, DamagedEntry) else f"cannot be read ({problem.strerror})"

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 
 from ex_jit.cache.entry import DamagedEntry
-from ex_jit.cache.folder import Folder
+from ex_jit.cache.folder import Folder, describe_problem
 from ex_jit.cache.key import Key, kernel_tag, source_tag, stem_of
 
 _MOST_COMPARED = 200
@@ -19,10 +19,7 @@ def describe_miss(key: Key, folders: list[Folder]) -> str:
             found = differences(key, folder.read(name).key)
         except (DamagedEntry, OSError) as problem:
             if name == key.name or (key.compiler is None and stem_of(name) == key.stem):
-                reason = (
-                    problem if isinstance(problem, DamagedEntry) else f"cannot be read ({problem.strerror})"
-                )
-                return f"Its entry {folder.entry_path(name)} {reason}."
+                return f"Its entry {folder.entry_path(name)} {describe_problem(problem)}."
             continue
         if nearest is None or len(found) < len(nearest):
             nearest = found

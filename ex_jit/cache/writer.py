@@ -43,10 +43,10 @@ def publish(folder: Folder, path: str, data: bytes, mode: int = 0o666) -> None:
         if error.errno not in (errno.ENOENT, errno.ESTALE):
             raise
         _write(folder, path, data, mode, cap)
-    remove_leftovers(folder, _ABANDONED_SECONDS)
+    remove_leftovers(folder)
 
 
-def remove_leftovers(folder: Folder, age_seconds: float) -> None:
+def remove_leftovers(folder: Folder, age_seconds: float = _ABANDONED_SECONDS) -> None:
     """Remove the temporary files and free locks, of at least this age, that killed processes left."""
     with suppress(OSError), os.scandir(folder.work) as leftovers:
         for file in leftovers:

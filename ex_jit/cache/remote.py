@@ -1,0 +1,191 @@
+"""The remote tier: an object store that holds each entry at `v1/<stem>/<name>.entry`.
+
+It only ever saves work. Its first failure is one warning, after which this process leaves it alone.
+"""
+
+import os
+import re
+import threading
+import time
+from collections import deque
+from typing import Any
+
+from ex_jit import log
+from ex_jit.cache import entry
+from ex_jit.cache.entry import DamagedEntry, Entry
+from ex_jit.cache.folder import ENTRY_SUFFIX
+from ex_jit.cache.key import NAME_PATTERN, Key, stem_of
+from ex_jit.cache.remote_link import Link, RemoteFailure, RemoteTooSlow
+
+DOWNLOAD_SECONDS = 5.0
+UPLOAD_SECONDS = 10.0
+_PROMPT_SECONDS = 0.5
+_SLOWEST_BYTES_PER_SECOND = 1 << 20
+_PARALLEL_DOWNLOADS = 4
+
+_remotes: dict[str, "Remote"] = {}
+
+
+class _Patience:
+    """How much longer to wait in one direction. None is left once that direction has failed.
+
+    Every request earns a little and spends what it took, so that a remote which is slow on every request
+    runs out of it like one that never answers.
+    """
+
+    def __init__(self, seconds: float) -> None:
+        self._most = self.seconds = seconds
+        self.lost = False
+
+    def spend(self, seconds: float) -> None:
+        self.seconds = max(_PROMPT_SECONDS, min(self._most, self.seconds + _PROMPT_SECONDS - seconds))
+
+
+class Remote:
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._downloads = _Patience(DOWNLOAD_SECONDS)
+        self._uploads = _Patience(UPLOAD_SECONDS)
+        self.forget_threads()
+
+    def forget_threads(self) -> None:
+        self._idle: list[Link] = []
+        self._download_slots = threading.Semaphore(_PARALLEL_DOWNLOADS)
+        self._queue_lock = threading.Lock()
+        self._queue: deque[Entry] = deque()
+        self._uploading = False
+
+    def fetch(self, key: Key) -> list[Entry]:
+        """The key's entry, verified; or for a key with no compiler, that of every compiler."""
+        with self._download_slots:
+            names = [key.name] if key.compiler is not None else self._list(key.stem)
+            return [found for name in names if (found := self._download(name))]
+
+    def upload(self, built: Entry) -> None:
+        """Returns at once. The thread is no daemon, so Python and `multiprocessing` wait for it at exit."""
+        if self._uploads.lost:
+            return
+        with self._queue_lock:
+            self._queue.append(built)
+            if self._uploading:
+                return
+            self._uploading = True
+        if threading.main_thread().is_alive():
+            threading.Thread(target=self._drain, name="ex-jit upload", daemon=False).start()
+        else:
+            self._drain()
+
+    def _drain(self) -> None:
+        while built := self._next_upload():
+            self._request(self._uploads, "put", _path(built.key.name), built.data)
+
+    def _next_upload(self) -> Entry | None:
+        with self._queue_lock:
+            self._uploading = bool(self._queue)
+            return self._queue.popleft() if self._queue else None
+
+    def _list(self, stem: str) -> list[str]:
+        reply, _ = self._request(self._downloads, "list", _directory(stem))
+        names = [os.path.basename(path).removesuffix(ENTRY_SUFFIX) for path in reply.get("paths", ())]
+        return [name for name in names if re.fullmatch(NAME_PATTERN, name) and stem_of(name) == stem]
+
+    def _download(self, name: str) -> Entry | None:
+        reply, data = self._request(self._downloads, "get", _path(name))
+        if not reply.get("found"):
+            return None
+        try:
+            return entry.decode(name, data)
+        except DamagedEntry as damage:
+            self._report(
+                f"holds a damaged entry: {_path(name)} {damage}. The next compile of it replaces it."
+            )
+            return None
+
+    def _request(
+        self, patience: _Patience, operation: str, path: str, payload: bytes = b""
+    ) -> tuple[dict[str, Any], bytes]:
+        """The reply is empty after a failure."""
+        if patience.lost:
+            return {}, b""
+        fields = {"operation": operation, "path": path, "max_size": entry.MAX_SIZE}
+        try:
+            link = self._take_link()
+            start = time.monotonic()
+            reply, data = link.request(fields, payload, patience.seconds + _transfer_seconds(payload))
+        except RemoteFailure as failure:
+            self._give_up(patience, failure)
+            return {}, b""
+        patience.spend(time.monotonic() - start - _transfer_seconds(payload or data))
+        self._idle.append(link)
+        return reply, data
+
+    def _take_link(self) -> Link:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            pass
+        if problem := url_problem(self._url):
+            raise RemoteFailure(problem)
+        try:
+            return Link(self._url)
+        except OSError as error:
+            raise RemoteFailure(f"its client process could not start ({error.strerror})") from None
+
+    def _give_up(self, patience: _Patience, failure: RemoteFailure) -> None:
+        advice = "Check EX_JIT_REMOTE_CACHE, the store and its credentials."
+        self._uploads.lost = True
+        # Credentials that may only read are common, and worth using.
+        if patience is self._uploads and not isinstance(failure, RemoteTooSlow):
+            self._report(f"takes no uploads: {failure}. This process only reads from it. {advice}")
+        else:
+            self._downloads.lost = True
+            self._report(f"cannot be used: {failure}. This process goes on without it. {advice}")
+
+    def _report(self, problem: str) -> None:
+        message = f"The remote cache {redact(self._url)} {problem}"
+        log.debug(message)
+        log.warn_once(("remote cache", self._url), message)
+
+
+def connect(url: str) -> Remote:
+    """This process's view of a remote. Nothing is started before the first request."""
+    return _remotes.get(url) or _remotes.setdefault(url, Remote(url))
+
+
+def url_problem(url: str) -> str | None:
+    if url.startswith(("s3://", "gs://", "az://", "file:///", "file://localhost/")):
+        return None
+    return "its URL must begin with s3://, gs://, az:// or file:///"
+
+
+def redact(url: str) -> str:
+    """The URL without a user, password or query. Secrets may hold any character, so doubt hides more."""
+    scheme, separator, rest = url.partition("://")
+    if not (separator and scheme.isalnum()):
+        return "(not a URL)"
+    place, *query = re.split("[?#]", rest, maxsplit=1)
+    place = place.rpartition("@")[2]
+    if "@" in "".join(query) or ":" in place.partition("/")[0]:
+        place = "..."
+    return f"{scheme}://{place}"
+
+
+def _directory(stem: str) -> str:
+    return f"v{entry.VERSION}/{stem}"
+
+
+def _path(name: str) -> str:
+    return f"{_directory(stem_of(name))}/{name}{ENTRY_SUFFIX}"
+
+
+def _transfer_seconds(data: bytes) -> float:
+    return len(data) / _SLOWEST_BYTES_PER_SECOND
+
+
+def _after_fork() -> None:
+    """The parent finishes its own uploads. A remote that failed there is not waited for again."""
+    for remote in _remotes.values():
+        remote.forget_threads()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,119 @@
+"""The process that talks to the remote store. It is run as a script, and imports nothing of ex-jit.
+
+obstore's threads do not survive a fork: a child that uses it after its parent did hangs for ever. A
+process of its own keeps those threads out of the user's program, and can be killed when it is too slow.
+
+Each request and each reply is a JSON object followed by a payload. The store's error text may hold
+credentials, so none of it leaves this process: a failure is reported in one of the phrases below.
+"""
+
+import json
+import os
+import signal
+import sys
+from datetime import timedelta
+from functools import cache
+from multiprocessing.connection import Connection
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+_MOST_LISTED = 64
+
+_CAUSES = (
+    (("nosuchbucket", "containernotfound"), "its bucket does not exist"),
+    (("expiredtoken", "token has expired"), "the credentials have expired"),
+    (
+        ("permissiondeniederror", "unauthenticatederror", "status: 401", "status: 403"),
+        "it refused the credentials",
+    ),
+    (("permission denied", "read-only file system"), "permission was denied"),
+    (("no space left", "quota"), "it is full"),
+    (("connection refused",), "it refused the connection"),
+    (("dns error",), "its host name is unknown"),
+    (("certificate",), "its TLS certificate is not trusted"),
+    (("badscheme",), "its endpoint is plain HTTP, which needs AWS_ALLOW_HTTP=true or the like"),
+    (("status: 5", "status: 429"), "the server reported an error"),
+    (("error sending request",), "it could not be reached"),
+    (("not a directory", "file exists"), "its path is not a folder"),
+)
+
+
+def main() -> None:
+    connection = Connection(sys.stdin.fileno())
+    setup = json.loads(connection.recv_bytes())
+    sys.path[:] = setup["path"]
+    try:
+        import obstore  # noqa: F401
+    except ImportError:
+        _reply(connection, {"failure": "obstore is not installed; run `pip install 'ex-jit[remote]'`"})
+        return
+    _reply(connection, {})
+    while True:
+        request, payload = json.loads(connection.recv_bytes()), connection.recv_bytes()
+        # If the parent dies during a request, nobody else will end it.
+        signal.alarm(int(request["seconds"]) + 2)
+        try:
+            reply, payload = _perform(setup["url"], request, payload)
+        except Exception as error:
+            reply, payload = {"failure": _cause(error)}, b""
+        signal.alarm(0)
+        _reply(connection, reply, payload)
+
+
+def _perform(url: str, request: dict[str, Any], payload: bytes) -> tuple[dict[str, Any], bytes]:
+    operation, path = request["operation"], request["path"]
+    if operation == "put":
+        _store(url).put(path, payload, use_multipart=False)
+        return {}, b""
+    if (
+        (folder := _local_folder(url))
+        and os.path.isdir(os.path.dirname(folder))
+        and not os.path.exists(folder)
+    ):
+        return {}, b""
+    try:
+        if operation == "list":
+            listed = next(iter(_store(url).list(path, chunk_size=_MOST_LISTED)), [])
+            return {"paths": [item["path"] for item in listed]}, b""
+        result = _store(url).get(path)
+        # Too large an object is not downloaded, and so arrives as a damaged entry.
+        return {"found": True}, bytes(result.bytes()) if result.meta["size"] <= request["max_size"] else b""
+    except FileNotFoundError as error:
+        if any(sign in str(error).lower() for sign in _CAUSES[0][0]):
+            raise
+        return {}, b""
+
+
+@cache
+def _store(url: str) -> Any:
+    from obstore.store import LocalStore, from_url
+
+    if folder := _local_folder(url):
+        return LocalStore(folder, mkdir=True)
+    return from_url(url, retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=3)})
+
+
+def _local_folder(url: str) -> str | None:
+    parts = urlsplit(url)
+    return os.path.normpath(unquote(parts.path)) if parts.scheme == "file" else None
+
+
+def _cause(error: Exception) -> str:
+    kind = type(error).__name__
+    text = f"{kind} {error}".lower()
+    for signs, cause in _CAUSES:
+        if any(sign in text for sign in signs):
+            return cause
+    return f"obstore raised {kind}"
+
+
+def _reply(connection: Connection, reply: dict[str, Any], payload: bytes = b"") -> None:
+    connection.send_bytes(json.dumps(reply).encode())
+    connection.send_bytes(payload)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (EOFError, OSError):
+        sys.exit()
