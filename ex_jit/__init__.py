@@ -1,3 +1,104 @@
-"""Compile CUDA C++ kernels at first use, cache them, and launch them with checked arguments."""
+"""Compile CUDA C++ kernels at first use, cache them, and launch them with checked arguments.
+
+The public API is the names in `__all__`, with the submodules `ops`, `plugin` and `testing`. Every other
+module is internal and may change in any release.
+"""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from ex_jit.errors import (
+    ArgumentError,
+    CacheMissError,
+    CompileError,
+    DeviceError,
+    ExJitError,
+    KernelFault,
+    RegistryError,
+)
+
+if _TYPE_CHECKING:
+    from ex_jit import ops, plugin
+    from ex_jit.build import stats
+    from ex_jit.fleet import prewarm
+    from ex_jit.hardware import Hardware
+    from ex_jit.registry import Factor, Registry, Tuning, default_registry, factor
+    from ex_jit.runtime.array import Array
+    from ex_jit.runtime.binary import Binary
+    from ex_jit.runtime.device import Device
+    from ex_jit.runtime.event import Event
+    from ex_jit.runtime.kernel import Kernel
+    from ex_jit.runtime.lookup import get_device, list_devices
+    from ex_jit.runtime.module import Module
+    from ex_jit.runtime.stream import Stream
+    from ex_jit.runtime.views import unchecked
+    from ex_jit.settings import configure
 
 __version__ = "0.1.0"
+
+__all__ = [
+    "ArgumentError",
+    "Array",
+    "Binary",
+    "CacheMissError",
+    "CompileError",
+    "Device",
+    "DeviceError",
+    "Event",
+    "ExJitError",
+    "Factor",
+    "Hardware",
+    "Kernel",
+    "KernelFault",
+    "Module",
+    "Registry",
+    "RegistryError",
+    "Stream",
+    "Tuning",
+    "configure",
+    "default_registry",
+    "factor",
+    "get_device",
+    "list_devices",
+    "ops",
+    "plugin",
+    "prewarm",
+    "stats",
+    "unchecked",
+]
+
+# A name's module is imported at its first use, so that a program pays only for what it touches.
+_HOMES = {
+    "Array": "runtime.array",
+    "Binary": "runtime.binary",
+    "Device": "runtime.device",
+    "Event": "runtime.event",
+    "Factor": "registry",
+    "Hardware": "hardware",
+    "Kernel": "runtime.kernel",
+    "Module": "runtime.module",
+    "Registry": "registry",
+    "Stream": "runtime.stream",
+    "Tuning": "registry",
+    "configure": "settings",
+    "default_registry": "registry",
+    "factor": "registry",
+    "get_device": "runtime.lookup",
+    "list_devices": "runtime.lookup",
+    "prewarm": "fleet",
+    "stats": "build",
+    "unchecked": "runtime.views",
+}
+
+if not _TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in ("ops", "plugin", "testing"):
+            return _import_module(f"{__name__}.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(_import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return [*__all__, "testing", "__version__"]

@@ -22,7 +22,7 @@ class _Setting(Generic[T]):
 
     def __init__(self, name: str, parse: Callable[[Any], T], default: Callable[[], T]) -> None:
         self._name = name
-        self._variable = f"EX_JIT_{name.upper()}"
+        self.variable = f"EX_JIT_{name.upper()}"
         self._parse = parse
         self._default = default
         _settings[name] = self
@@ -31,8 +31,8 @@ class _Setting(Generic[T]):
         if self._name in _configured:
             value: T = _configured[self._name]
             return value
-        text = os.environ.get(self._variable, "").strip()
-        return self.parse(text, self._variable) if text else self._default()
+        text = os.environ.get(self.variable, "").strip()
+        return self.parse(text, self.variable) if text else self._default()
 
     def parse(self, value: object, origin: str) -> T:
         if value == "":
@@ -57,6 +57,24 @@ def configure(**settings: object) -> None:
     for name in settings.keys() - parsed.keys():
         _configured.pop(name, None)
     _configured.update(parsed)
+
+
+def problems() -> list[str]:
+    """What is wrong with the `EX_JIT_*` variables: invalid values, and names that mean nothing."""
+    import difflib
+
+    found = []
+    for setting in _settings.values():
+        try:
+            setting()
+        except ArgumentError as error:
+            found.append(str(error))
+    known = [setting.variable for setting in _settings.values()]
+    for variable in sorted(os.environ):
+        if variable.startswith("EX_JIT_") and variable not in known:
+            (nearest,) = difflib.get_close_matches(variable, known, n=1, cutoff=0)
+            found.append(f"{variable} is not a setting. Did you mean {nearest}?")
+    return found
 
 
 def environment() -> dict[str, str]:

@@ -6,9 +6,10 @@ Any thread may call any method. A failure is a `DeviceError`, or a `KernelFault`
 """
 
 import ctypes
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from ex_jit.compiler.contract import Compiler
 from ex_jit.errors import DeviceError
@@ -100,19 +101,34 @@ class Function(ABC):
         """How many blocks of this size fit on one multiprocessor."""
 
 
-class DirectLaunch(NamedTuple):
+class DirectLaunch:
     """A prepared launch that the runtime runs without a Python frame between it and the driver.
 
     `call()` returns a tuple that begins with a status. If that is not zero, `recover(status)` completes
     the launch or raises.
     """
 
-    call: Callable[[], Any]
-    recover: Callable[[Any], None]
+    __slots__ = ("call", "recover")
+
+    def __init__(self, call: Callable[[], Any], recover: Callable[[Any], None]) -> None:
+        self.call = call
+        self.recover = recover
 
     def __call__(self) -> None:
         if status := self.call()[0]:
             self.recover(status)
+
+    @classmethod
+    def of(cls, prepared: Callable[[], object]) -> "DirectLaunch":
+        """Any prepared launch in this form."""
+        if isinstance(prepared, cls):
+            return prepared
+
+        def call() -> tuple[int]:
+            prepared()
+            return (0,)
+
+        return cls(call, lambda _: None)
 
 
 class LoadedProgram(ABC):
@@ -222,8 +238,6 @@ class Driver(ABC):
 
     def record(self, stream: int, timed: bool) -> Any:
         """A new event that completes with the work queued so far. Only `timed` ones are given to `elapsed_ms`."""
-        import time
-
         return time.perf_counter()
 
     def event_done(self, event: Any) -> bool:

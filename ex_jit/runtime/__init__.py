@@ -1,0 +1,1 @@
+"""Modules, kernels, arrays and streams, written once for all back ends."""

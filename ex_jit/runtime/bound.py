@@ -1,0 +1,67 @@
+"""`Kernel.bind`: a launch that is checked once and repeated at the driver's own speed."""
+
+from collections.abc import Callable
+from functools import partial
+
+from ex_jit.backends.contract import DirectLaunch
+from ex_jit.runtime import ordering, tensors
+from ex_jit.runtime.call import Call
+from ex_jit.runtime.keeper import Owner
+
+
+class _Binding(Owner):
+    """Keeps a call's arrays and code alive for as long as it can be launched, and until its work is done."""
+
+    __slots__ = ()
+
+    def __init__(self, call: Call) -> None:
+        keeper = call.lane.device._keeper
+        self._own(keeper, keeper.add(None, None, call))
+        self._resource.lanes.add(call.lane)
+
+    def launch_with_care(self, call: Call) -> None:
+        call.lane.device._check_open()
+        call.run()
+
+
+def bind(call: Call, relaunch: Callable[[], None], stream: object) -> Callable[[], None]:
+    """`relaunch` makes the call afresh. `stream` is the argument as it was given, which this keeps alive."""
+    lane = call.lane
+    frameworks = [view for view in call.device_views if view.producer is not None]
+    follows_framework = stream is None and any(not view.lends_stream for view in frameworks)
+    on_other_streams = any(view.producer is not lane for view in frameworks)
+    sample = next((view.owner for view in frameworks if tensors.is_tensor(view.owner)), None)
+    if call.launch is None or call.host_views or on_other_streams or (follows_framework and sample is None):
+        return relaunch
+    ordering.order_behind_producers(lane, call.device_views)
+    if lane.foreign is not None:
+        # Its library may capture the stream unseen, and its graph would then need the code for ever.
+        lane.device._keeper.pin(lane, [call.kernel.code])
+    launch = _direct(call, partial(_Binding(call).launch_with_care, call), stream)
+    if not follows_framework:
+        return launch
+    is_current = tensors.is_current(sample, lane)
+
+    def launch_on_current_stream() -> None:
+        if is_current():
+            launch()
+        else:
+            relaunch()
+
+    return launch_on_current_stream
+
+
+def _direct(call: Call, with_care: Callable[[], None], stream: object) -> Callable[[], None]:
+    assert call.launch is not None
+    lane = call.lane
+    prepared = DirectLaunch.of(call.kernel.function.prepare(call.launch, call.arguments))
+    start, recover = prepared.call, prepared.recover
+
+    def launch() -> None:
+        if not lane.direct:
+            with_care()
+        elif status := start()[0]:
+            recover(status)
+
+    launch.__dict__["_stream"] = stream
+    return launch

@@ -1,0 +1,35 @@
+"""Queues work on arrays so that it is ordered with their libraries and never outlives their memory."""
+
+from collections.abc import Callable, Sequence
+
+from ex_jit.runtime.array import Array
+from ex_jit.runtime.lane import Lane
+from ex_jit.runtime.view import View
+
+
+def order_behind_producers(lane: Lane, views: Sequence[View]) -> None:
+    """Also notes the lane on each `Array`, whose free will then wait for it."""
+    for view in views:
+        if isinstance(view.owner, Array):
+            view.owner._resource.lanes.add(lane)
+    for producer in {view.producer for view in views if view.producer is not None}:
+        lane.wait_for(producer)
+
+
+def submit(lane: Lane, work: Callable[[int], object], views: Sequence[View], code: object = None) -> None:
+    """Queue `work(stream)`, which uses these arrays and this loaded code."""
+    order_behind_producers(lane, views)
+    if lane.submit(work, [code, *(view.owner for view in views)]):
+        return
+    borrowed = [view for view in views if _needs_holding(view, lane)]
+    if borrowed:
+        for producer in {view.producer for view in borrowed if view.lends_stream and view.producer}:
+            producer.wait_for(lane)
+        lane.device._keeper.hold([view.owner for view in borrowed], lane)
+
+
+def _needs_holding(view: View, lane: Lane) -> bool:
+    if view.owner is None or isinstance(view.owner, Array):
+        return False
+    # A framework's allocator reuses memory only in the order of its current stream.
+    return view.producer is not lane or view.lends_stream

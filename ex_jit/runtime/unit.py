@@ -1,0 +1,94 @@
+"""One compile's worth of a module: its source as first read, its programs, and where they are loaded."""
+
+from typing import Any
+
+from ex_jit import build
+from ex_jit.backends.contract import Function, LoadedProgram
+from ex_jit.compiler.contract import Compiler, Job, Snapshot, Source
+from ex_jit.errors import CompileError
+from ex_jit.hardware import Hardware
+from ex_jit.program import EntryPoint, Program
+from ex_jit.runtime.device import Device
+from ex_jit.runtime.keeper import Owner
+from ex_jit.runtime.locks import ForkSafeLock
+from ex_jit.runtime.packer import Packer
+
+
+class Code(Owner):
+    """A program on one device. It is unloaded when nothing can launch it and its work is done."""
+
+    __slots__ = ("loaded", "program")
+
+    def __init__(self, device: Device, program: Program) -> None:
+        self.program = program
+        self.loaded: LoadedProgram = device._driver.load(program)
+        self._own(device._keeper, device._keeper.add(type(self.loaded).unload, self.loaded))
+
+
+class LoadedKernel:
+    __slots__ = ("code", "entry", "function", "packer")
+
+    def __init__(self, code: Code, entry: EntryPoint) -> None:
+        self.code = code
+        self.entry = entry
+        self.function: Function = code.loaded.function(entry)
+        self.packer = Packer(entry.signature)
+
+
+class Unit:
+    """All non-template kernels of a source, or one instantiation.
+
+    Its first good build fixes the source's bytes, so that every device runs the same code until a reload.
+    """
+
+    def __init__(self, source: Source, instantiation: str | None) -> None:
+        self._source = source
+        self._instantiation = instantiation
+        self._snapshots: dict[type[Compiler], Snapshot] = {}
+        self._builds: dict[Any, tuple[Compiler, Hardware, Program]] = {}
+        self._code: dict[Device, Code] = {}
+        self._lock = ForkSafeLock()
+
+    def job(self, compiler: Compiler, hardware: Hardware) -> Job:
+        source = self._source
+        if not compiler.accepts(source):
+            raise CompileError(
+                f"{source.name} cannot run on {hardware.name}, which takes {compiler.language} "
+                f"({', '.join(compiler.suffixes)}). Choose a device for {source.suffix} files with device= or "
+                "EX_JIT_DEVICE; `ex-jit info` lists the devices."
+            )
+        snapshot = self._snapshots.get(type(compiler)) or compiler.read(source)
+        return Job(snapshot=snapshot, hardware=hardware, instantiation=self._instantiation)
+
+    def program(self, compiler: Compiler, hardware: Hardware) -> Program:
+        with self._lock:
+            job = self.job(compiler, hardware)
+            key = (type(compiler), compiler.target(job), compiler.identity(hardware))
+            if key not in self._builds:
+                self._builds[key] = (compiler, hardware, build.build(compiler, job))
+                self._snapshots[type(compiler)] = job.snapshot
+            return self._builds[key][2]
+
+    def code(self, device: Device) -> Code:
+        with self._lock:
+            if device not in self._code:
+                code = Code(device, self.program(device._backend.compiler, device.hardware))
+                self._code = {other: kept for other, kept in self._code.items() if not other._closed}
+                self._code[device] = code
+            return self._code[device]
+
+    def programs(self) -> list[Program]:
+        with self._lock:
+            return [program for _, _, program in self._builds.values()]
+
+    def rebuilt(self) -> "Unit":
+        """A unit of today's source, built and loaded wherever this is; or this, if nothing changed."""
+        with self._lock:
+            builds, devices = list(self._builds.values()), list(self._code)
+        fresh = Unit(self._source, self._instantiation)
+        if [fresh.program(compiler, hardware) for compiler, hardware, _ in builds] == self.programs():
+            return self
+        for device in devices:
+            if not device._closed:
+                fresh.code(device)
+        return fresh

@@ -1,0 +1,145 @@
+"""Arrays of any library: which device and stream they call for, and their `View`."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ex_jit.errors import ArgumentError
+from ex_jit.runtime.array import Array
+from ex_jit.runtime.device import Device
+from ex_jit.runtime.lane import Lane
+from ex_jit.runtime.lookup import get_device
+from ex_jit.runtime.stream import Stream
+from ex_jit.runtime.view import Unchecked, View
+
+__all__ = ["View", "as_kind_of", "lane_for", "new_array", "stream_for", "try_view", "unchecked", "view_of"]
+
+_BYTE = np.dtype(np.uint8)
+_NEVER_ON_A_DEVICE = (
+    np.ndarray,
+    int,
+    float,
+    type(None),
+    np.generic,
+    bytes,
+    bytearray,
+    memoryview,
+    tuple,
+    list,
+)
+
+
+def unchecked(array_or_address: Any) -> Unchecked:
+    """Pass a pointer with no check of dtype or layout: strided or reinterpreted data, or a bare address."""
+    value = array_or_address
+    if isinstance(value, Unchecked):
+        return value
+    if isinstance(value, int | np.integer):
+        if isinstance(value, bool) or not 0 <= int(value) < 2**64:
+            raise ArgumentError(f"{value!r} is not an address. Give an array, or an int from 0 to 2**64 - 1.")
+        value = View(int(value), (), None, _BYTE)
+    return Unchecked(value)
+
+
+def lane_for(arrays: Iterable[Any], stream: Any = None, device: Any = None) -> Lane:
+    """Where work on these arrays goes. Whatever is not an array is passed over.
+
+    The device is `device`, else the stream's, else the arrays', else the default. The stream is `stream`,
+    else the current one of the arrays' framework, else the default.
+    """
+    chosen = None if device is None else get_device(device)
+    if chosen is None and isinstance(stream, Stream):
+        chosen = stream._lane.device
+    framework_lane = None
+    for array in arrays:
+        home, lane = _place(array)
+        if chosen is None:
+            chosen = home
+        elif home is not None and home is not chosen:
+            home._check_open()
+            chosen._check_open()
+            raise ArgumentError(
+                f"An array is on {home}, but the call is for {chosen}. "
+                f"Keep a call's arrays, stream and device together, or copy with device.array()."
+            )
+        framework_lane = framework_lane or lane
+    if stream is None and framework_lane is not None:
+        return framework_lane
+    if chosen is None and stream is not None:
+        from ex_jit.runtime import producers
+
+        chosen = producers.device_of_stream(stream)
+    return (chosen or get_device())._lane_of(stream)
+
+
+def stream_for(arrays: Iterable[Any], stream: Any = None, device: Any = None) -> Stream:
+    """`lane_for` as a `Stream`, to pass to each of several launches."""
+    lane = lane_for(arrays, stream, device)
+    return stream if isinstance(stream, Stream) else Stream(lane)
+
+
+def try_view(array: Any, lane: Lane | None) -> View | None:
+    """None if it is no array. A DLPack producer is asked to order `lane` behind its own work."""
+    if isinstance(array, Array):
+        return array._view()
+    if isinstance(array, np.ndarray):
+        return View.of_numpy(array)
+    if isinstance(array, View):
+        return array
+    if isinstance(array, Unchecked):
+        return try_view(array._value, lane)
+    if isinstance(array, bytes | bytearray | memoryview):
+        return View.of_numpy(np.asarray(memoryview(array)))
+    if isinstance(array, _NEVER_ON_A_DEVICE):
+        return None
+    from ex_jit.runtime import producers
+
+    return producers.view(array, lane)
+
+
+def view_of(array: Any, stream: Stream) -> View:
+    view = try_view(array, stream._lane)
+    if view is None:
+        raise ArgumentError(
+            f"Expected an array, got {type(array).__name__}. "
+            "Pass an ex_jit.Array, or a NumPy, PyTorch, CuPy or other DLPack array."
+        )
+    return view
+
+
+def new_array(like: Any, shape: tuple[int, ...], dtype: Any, stream: Stream) -> Any:
+    """An uninitialised array for kernels to write, which `as_kind_of` turns into the kind of `like`."""
+    lane, dtype = stream._lane, np.dtype(dtype)
+    if not isinstance(like, Array | View):
+        from ex_jit.runtime import producers
+
+        if (array := producers.allocate_like(like, shape, dtype, lane)) is not None:
+            return array
+        if isinstance(like, np.ndarray) or view_of(like, stream).on_host:
+            return np.empty(shape, dtype)
+    return lane.device._allocate(shape, dtype, "device", lane)
+
+
+def as_kind_of(like: Any, array: Any) -> Any:
+    """Call it after the launches: JAX takes an array only once its contents are queued."""
+    if isinstance(like, Array | np.ndarray) or not type(like).__module__.startswith("jax"):
+        return array
+    jax_numpy = sys.modules["jax"].numpy
+    return jax_numpy.asarray(array) if isinstance(array, np.ndarray) else jax_numpy.from_dlpack(array)
+
+
+def _place(array: Any) -> tuple[Device | None, Lane | None]:
+    """The device that holds it, and the current stream of its framework."""
+    if isinstance(array, Array):
+        return array._device, None
+    if isinstance(array, _NEVER_ON_A_DEVICE):
+        return None, None
+    if isinstance(array, Unchecked):
+        return _place(array._value)
+    if isinstance(array, View):
+        return array.device, None if array.lends_stream else array.producer
+    from ex_jit.runtime import producers
+
+    return producers.place(array)
