@@ -3,7 +3,7 @@
 from typing import Any
 
 from ex_jit.backends.contract import Driver
-from ex_jit.backends.cuda.calls import Status, call, cu, failure, release, stream_handle
+from ex_jit.backends.cuda.calls import Status, call, cu, failure, process, release, stream_handle
 from ex_jit.backends.cuda.context import Context, beside_captures, in_context, releasing
 from ex_jit.errors import DeviceError
 
@@ -80,8 +80,16 @@ class StreamCalls(Driver):
     def destroy_event(self, event: Any) -> None:
         release(cu.cuEventDestroy, event)
 
-    @in_context
     def is_capturing(self, stream: int) -> bool:
+        # Each launch on a framework's stream asks this, and such a stream knows its own context.
+        if stream > PER_THREAD_STREAM and not process.forked:
+            status, state = cu.cuStreamIsCapturing(stream_handle(stream))
+            if not status:
+                return bool(state)
+        return self._is_capturing_in_context(stream)
+
+    @in_context
+    def _is_capturing_in_context(self, stream: int) -> bool:
         return capturing(stream_handle(stream))
 
     @in_context

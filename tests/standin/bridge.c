@@ -1,0 +1,27 @@
+// The strict stand-in driver. The bindings find every function through cuGetProcAddress_v2, which answers
+// here with the Python functions of model/. The process that loads this is always Python.
+#include <stddef.h>
+#include <stdint.h>
+
+int PyGILState_Ensure(void);
+void PyGILState_Release(int state);
+int PyRun_SimpleString(const char *code);
+
+// Set by model/__init__.py.
+void *(*standin_find)(const char *name, int version);
+
+static const char import_model[] =
+    "(lambda os, sys: (sys.path.insert(0, os.fsdecode(bytes.fromhex('" ROOT "'))),"
+    " __import__('tests.standin.model'), sys.path.pop(0)))(__import__('os'), __import__('sys'))";
+
+int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags, int *found) {
+    if (!standin_find) {
+        int state = PyGILState_Ensure();
+        PyRun_SimpleString(import_model);
+        PyGILState_Release(state);
+    }
+    if (!standin_find) return 999;  // CUDA_ERROR_UNKNOWN
+    *function = standin_find(name, version);
+    if (found) *found = *function == NULL;  // CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND
+    return 0;
+}
