@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ex_jit.hardware import Hardware
 from ex_jit.program import Program
@@ -41,12 +41,20 @@ class Snapshot:
     `files` maps names that do not depend on where the project lies to UTF-8 contents; `main` is the name
     of the source itself. `inputs` are the labelled facts that the cache key covers, such as
     `{"header util.cuh": "<digest>", "define TILE": "32"}`: two snapshots with equal inputs compile alike.
+
+    Every name in `files` is a relative path with no `..`, and an `#include` of one of them has been rewritten
+    to `#include <./NAME>`. So the files compile from one folder that is the only one searched. An include that
+    a macro names cannot be rewritten: `aliases` maps each spelling it may have to a name in `files`.
+    `options` are the source's, less the include folders and `pre_includes`, which are spelt as in an include.
     """
 
     source: Source
     main: str
     files: Mapping[str, bytes]
     inputs: Mapping[str, str]
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    options: tuple[str, ...] = ()
+    pre_includes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +80,9 @@ class Compiler(ABC):
 
     def read(self, source: Source) -> Snapshot:
         """Read the source and, by the rules of the C preprocessor, every header that it may reach."""
-        raise NotImplementedError
+        from ex_jit.compiler.reader import read_snapshot
+
+        return read_snapshot(source)
 
     def target(self, job: Job) -> str:
         """The target as the cache key names it. Jobs with the same target share their entries."""
@@ -89,6 +99,9 @@ class Compiler(ABC):
     def rank(self, identity: str, hardware: Hardware) -> tuple[int, ...] | None:
         """With no compiler installed: how new `identity` is, or None if the hardware cannot load its output."""
         return None
+
+    def prepare(self) -> None:  # noqa: B027
+        """A hint that a compile is about to be asked for. It returns at once and never fails."""
 
     @abstractmethod
     def compile(self, job: Job) -> Program:

@@ -1,0 +1,117 @@
+"""Error messages that say what to do about NVRTC's log."""
+
+import re
+from collections.abc import Sequence
+
+from ex_jit.compiler.contract import Job
+from ex_jit.compiler.declarations import Declarations
+from ex_jit.compiler.diagnostics import Diagnostic, join
+from ex_jit.compiler.toolkit import LAYOUTS, Toolkit
+from ex_jit.errors import CompileError
+
+_SHOWN_ERRORS = 8
+_HOST_HEADERS = (
+    r"(?:iostream|fstream|sstream|iomanip|vector|string|map|set|unordered_map|list|deque|thread|mutex|chrono"
+    r"|random|stdexcept|unistd\.h|time\.h|ctime|sys/\w+\.h|(?:torch|ATen|c10|pybind11)/\S+|Python\.h|cublas\w*\.h"
+    r"|thrust/(?:device|host)_vector\.h)"
+)
+_HOST_CODE = (
+    "This file has host code, and NVRTC compiles only device code. Put main(), launches with <<<...>>> and "
+    "host-only includes between `#ifndef __CUDACC_RTC__` and `#endif`, or move them to another file; launch "
+    "from Python instead. Mark a helper that kernels call with __device__, or pass options=['-default-device']."
+)
+# The first pattern that is found in the errors gives the advice.
+_ADVICE = (
+    (
+        rf'cannot open source file "{_HOST_HEADERS}"|host (?:function|variable)s? (?:is|are) not allowed',
+        _HOST_CODE,
+    ),
+    (
+        r"cannot open source file",
+        "Check the header's name, then add its folder to include_dirs (-I), or its text to headers. "
+        "The working directory is not searched.",
+    ),
+    (r"unrecognized option|invalid value for|[Uu]nknown option", "Correct the option or remove it."),
+    (
+        r"not supported on \.target|requires \.target",
+        "That needs another architecture. If it is a feature of the target's a form (such as wgmma on sm_90a), "
+        "pass arch_specific=True.",
+    ),
+    (
+        r"too much shared data",
+        "Static shared memory is limited to 48 KiB. Declare it `extern __shared__` and pass shared_bytes.",
+    ),
+    (
+        r"Unresolved extern",
+        "A module is compiled whole and nothing is linked to it. Include the definition in the source.",
+    ),
+)
+
+
+def describe_job(job: Job) -> str:
+    source = job.snapshot.source
+    shown = source.path or source.name
+    return f"{job.instantiation} of {shown}" if job.instantiation else shown
+
+
+def compile_error(job: Job, target: str, diagnostics: Sequence[Diagnostic], toolkit: Toolkit) -> CompileError:
+    errors = [diagnostic for diagnostic in diagnostics if diagnostic.is_error] or list(diagnostics)
+    shown = join(errors[:_SHOWN_ERRORS])
+    if len(errors) > _SHOWN_ERRORS:
+        shown += f"\n\n{len(errors) - _SHOWN_ERRORS} more errors are in this exception's `log`."
+    advice = next((advice for pattern, advice in _ADVICE if re.search(pattern, join(errors))), "")
+    if "cannot open source file" in shown and (wheels := missing_wheels(toolkit)):
+        advice += f" If it is one of CUDA's headers: pip install {' '.join(wheels)}"
+    message = f"Cannot compile {describe_job(job)} for {target}:\n\n{shown}\n\n{advice}"
+    return CompileError(message.rstrip(), join(diagnostics))
+
+
+def instantiation_error(job: Job, diagnostics: Sequence[Diagnostic], declared: Declarations) -> CompileError:
+    source = job.snapshot.source
+    reasons = [diagnostic.text.partition("error: ")[2].partition("\n")[0] for diagnostic in diagnostics]
+    reason = next((reason for reason in reasons if reason and "ame expression" not in reason), "")
+    return CompileError(
+        f"{source.path or source.name} has no kernel {job.instantiation}{': ' + reason if reason else ''}. "
+        f"Its kernel templates are: {', '.join(declared.templates) or 'none'}. "
+        f"Its other kernels are: {', '.join(declared.kernels) or 'none'}. "
+        "Check the name, and the number and kinds of the template arguments.",
+        join(diagnostics),
+    )
+
+
+def no_kernel_error(job: Job, target: str, log: str) -> CompileError:
+    return CompileError(
+        f"{describe_job(job)} has no kernel for {target}. A kernel is a function marked __global__, with a "
+        "body; check that no #if or comment leaves it out.",
+        log,
+    )
+
+
+def no_nvrtc_advice(choice: str | None) -> str:
+    major = int(choice or min(LAYOUTS))
+    wheels = " ".join(wheel.replace("_", "-") for wheel, _ in LAYOUTS[major].values())
+    which = f"NVRTC {major}, which EX_JIT_NVRTC asks for," if choice else "NVRTC"
+    return f"{which} is not installed. Install it with its headers: pip install {wheels}"
+
+
+def missing_wheels(toolkit: Toolkit) -> list[str]:
+    """The header wheels that belong with this NVRTC and are absent."""
+    layout = LAYOUTS.get(toolkit.release[0], {})
+    if "/nvidia/" not in toolkit.parts.get("runtime", ("", "/nvidia/"))[1]:
+        return []
+    return [wheel.replace("_", "-") for name, (wheel, _) in layout.items() if name not in toolkit.parts]
+
+
+def arch_specific_warning(job: Job, target: str, declared: Declarations) -> str | None:
+    """For a source that tests for the features of the `a` form, compiled for the plain form."""
+    if not re.fullmatch(r"sm_(?:9\d|\d{3})", target):
+        return None
+    for name, code in declared.code.items():
+        if "__CUDA_ARCH_" in code and (
+            macro := re.search(r"\b__CUDA_ARCH_(?:FEAT_SM\d+_ALL|(?:FAMILY_)?SPECIFIC__|HAS_FEATURE__)", code)
+        ):
+            return (
+                f"{name} tests {macro[0]}, which {target} never defines, so the code under it is left out and a "
+                f"kernel may be empty. Pass arch_specific=True (--arch-specific) to compile for {target}a."
+            )
+    return None

@@ -1,0 +1,175 @@
+"""One job from snapshot to program: usually one pass of NVRTC, and more where a guess was wrong."""
+
+import os
+import re
+import time
+from dataclasses import replace
+from typing import Any
+
+from ex_jit import log, settings
+from ex_jit.compiler import advice, diagnostics, free_names, options, targets
+from ex_jit.compiler.contract import Job
+from ex_jit.compiler.declarations import Declarations
+from ex_jit.compiler.diagnostics import Diagnostic
+from ex_jit.compiler.inventory import Inventory
+from ex_jit.compiler.pool import borrowed_worker
+from ex_jit.compiler.process import Worker, WorkerLost
+from ex_jit.compiler.request import SHIMS, Request, relocate_ptx
+from ex_jit.compiler.toolkit import Toolkit, find_toolkit, search
+from ex_jit.errors import CompileError
+from ex_jit.program import Program
+
+_TOOLKIT = "<toolkit>"
+
+
+def compile_job(job: Job, target: str) -> Program:
+    compilation = _Compilation(job, target, _current_toolkit())
+    timeout = settings.compile_timeout()
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            with borrowed_worker(compilation.toolkit.library, compilation.request.pch_key) as worker:
+                return compilation.run(worker, deadline)
+        except TimeoutError:
+            raise CompileError(
+                f"Compiling {advice.describe_job(job)} timed out: it passed the timeout of {timeout:g} seconds "
+                "and was stopped. Simplify it, or raise EX_JIT_COMPILE_TIMEOUT."
+            ) from None
+        except WorkerLost as lost:
+            # One that ended while it was idle is no fault of this source.
+            if lost.began or not worker.has_been_idle:
+                raise CompileError(
+                    f"The compiler process died while compiling {advice.describe_job(job)}. {lost} "
+                    "Try again with more free memory; if it dies again, split or simplify the source."
+                ) from None
+        finally:
+            compilation.request.remove_pch_folders()
+
+
+def _current_toolkit() -> Toolkit:
+    toolkit = find_toolkit()
+    if toolkit is None:
+        raise CompileError(advice.no_nvrtc_advice(settings.nvrtc()))
+    # The result will be stored under the versions that this process saw first.
+    now = search(settings.nvrtc())
+    if now is not None and now.identity != toolkit.identity:
+        raise CompileError(
+            f"The CUDA packages changed while this process ran, from {toolkit.identity} to {now.identity}. "
+            "Start it again."
+        )
+    return toolkit
+
+
+class _Compilation:
+    def __init__(self, job: Job, target: str, toolkit: Toolkit) -> None:
+        self.toolkit = toolkit
+        self._job = job
+        self._requested = self._target = target
+        self._options, self._notes = options.translate(job.snapshot.options)
+        self._declared = Declarations(job.snapshot.files)
+        self._inventory = Inventory(job, self._declared)
+        self._code = "\n".join(self._declared.code.values())
+        defines = job.snapshot.source.defines
+        used = "\n".join([self._code, *defines.values(), *self._options])
+        self._free_names = free_names.guess(used, defines)
+        # Each name changes sides at most once, so that the passes end.
+        self._reconsidered: set[str] = set()
+        self._late_names: set[str] = set()
+        self.request = self._make_request()
+
+    def run(self, worker: Worker, deadline: float) -> Program:
+        supported = worker.architectures(deadline)
+        self._target = targets.choose_target(self._requested, self._job.hardware, supported, self.toolkit)
+        while True:
+            self.request = self._make_request()
+            expressions = self._inventory.expressions()
+            result = worker.run(self.request.message(expressions, worker.pch_keys), deadline)
+            self.request.record(result["seconds"])
+            messages = self._parse(result["log"])
+            if result["error"]:
+                self._learn_from_failure(messages or [Diagnostic(result["error"], "", 0, True)], expressions)
+                continue
+            ptx = relocate_ptx(result["ptx"].decode(errors="replace"), self._short_paths())
+            if not ptx:
+                raise CompileError(
+                    f"NVRTC made no code for {advice.describe_job(self._job)} with the options "
+                    f"{' '.join(self._options)}. Remove the one that asks for other output."
+                )
+            if self._inventory.is_complete(ptx, result["lowered"]):
+                return self._program(result, ptx, messages)
+
+    def _make_request(self) -> Request:
+        instantiation = self._job.instantiation or ""
+        late_names = free_names.among(re.findall(r"\w+", instantiation)) & self._late_names
+        return Request(
+            self._job,
+            self.toolkit,
+            self._target,
+            self._options,
+            before=free_names.definitions(self._free_names),
+            after=free_names.for_template_arguments(instantiation, self._code)
+            + free_names.definitions(late_names),
+        )
+
+    def _learn_from_failure(self, messages: list[Diagnostic], expressions: list[str]) -> None:
+        """Correct what was guessed, or raise the error if it is the source's own."""
+        errors = [message for message in messages if message.is_error]
+        in_source = [error for error in errors if error.expression_index is None]
+        undefined = free_names.among(re.findall(r'identifier "(\w+)" is undefined', diagnostics.join(errors)))
+        if in_source or not errors:
+            clashing = free_names.among(re.findall(r"\w+", diagnostics.join(in_source))) & self._free_names
+            if not (changes := (undefined - self._free_names | clashing) - self._reconsidered):
+                own = [message for message in messages if message.expression_index is None]
+                raise advice.compile_error(self._job, self._target, own, self.toolkit)
+            self._free_names ^= changes
+            self._reconsidered |= changes
+        elif undefined - self._late_names:
+            self._late_names |= undefined
+        elif self._job.instantiation and self._inventory.instantiation_failed(errors, expressions):
+            raise advice.instantiation_error(self._job, errors, self._declared)
+        elif not self._inventory.drop_failed(errors, expressions):
+            raise advice.compile_error(self._job, self._target, messages, self.toolkit)
+
+    def _program(self, result: dict[str, Any], ptx: str, messages: list[Diagnostic]) -> Program:
+        # What the headers warned of is not said again when they come precompiled.
+        earlier = [
+            old for old in self._parse(result.get("pch_log", b"")) if "detected during" not in old.text
+        ]
+        # Nobody can act on a warning inside CUB, and those about name expressions are not the user's.
+        relevant = [
+            message
+            for message in earlier + messages
+            if message.expression_index is None and not message.file.startswith(_TOOLKIT)
+        ]
+        for note in self._notes:
+            log.info(f"{self._job.snapshot.source.name}: {note}")
+        text = "\n\n".join(filter(None, ["\n".join(self._notes), diagnostics.join(relevant)]))
+
+        usage = diagnostics.resource_usage(result["log"].decode(errors="replace"))
+        kernels = {
+            name: replace(entry, **usage.get(entry.symbol, diagnostics.Usage())._asdict())
+            for name, entry in self._inventory.kernels(ptx, result["lowered"]).items()
+        }
+        if not kernels and not self._inventory.may_have_templates():
+            raise advice.no_kernel_error(self._job, self._target, text)
+
+        warnings = [advice.arch_specific_warning(self._job, self._target, self._declared)]
+        if self._target != self._requested:
+            warnings = [targets.fallback_warning(self._requested, self._target, self.toolkit)]
+        return Program(
+            arch=self._target,
+            image=result["cubin"],
+            kernels=kernels,
+            ptx=ptx,
+            log=text,
+            variables=self._inventory.variables(ptx, result["lowered"]),
+            templates=self._declared.templates,
+            warnings=tuple(filter(None, warnings)),
+        )
+
+    def _parse(self, output: bytes) -> list[Diagnostic]:
+        return diagnostics.parse_log(output.decode(errors="replace"), self._short_paths())
+
+    def _short_paths(self) -> dict[str, str]:
+        folders = sorted([SHIMS, *self.toolkit.include_folders], reverse=True)
+        return {folder + os.sep: _TOOLKIT + "/" for folder in folders}

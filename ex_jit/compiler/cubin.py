@@ -1,0 +1,148 @@
+"""Reads from a cubin, which is an ELF file, its kernels and variables.
+
+The driver takes an image with no length, so a file that is cut short must be refused here.
+"""
+
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ex_jit.compiler.ptx import Slot
+
+_EM_CUDA = 190
+_SHT_SYMTAB, _SHT_NOBITS = 2, 8
+_STT_OBJECT, _STT_FUNC, _STT_CUDA_OBJECT = 1, 2, 13
+_STO_CUDA_ENTRY = 0x10
+# The records of the .nv.info sections.
+_SIZED_RECORD = 4
+_PARAMETER, _LARGE_PARAMETER, _REGISTERS = 0x17, 0x45, 0x2F
+
+
+class Kernel(NamedTuple):
+    symbol: str
+    parameters: list[Slot]
+    registers: int
+    shared_bytes: int
+
+
+class _Section(NamedTuple):
+    name: int
+    type: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+    link: int
+
+
+class _Symbol(NamedTuple):
+    name: int
+    info: int
+    other: int
+    section: int
+    value: int
+    size: int
+
+
+class Cubin:
+    """Raises `ValueError` for bytes that are not a whole cubin."""
+
+    def __init__(self, image: bytes) -> None:
+        self._image = image
+        if image[:6] != b"\x7fELF\x02\x01" or image[18:20] != _EM_CUDA.to_bytes(2, "little"):
+            raise ValueError("it is not a 64-bit CUDA ELF file")
+        try:
+            self._read_tables()
+            self.kernels = self._read_kernels()
+            self.variables = self._read_variables()
+        except (struct.error, IndexError, StopIteration, OverflowError):
+            raise ValueError("it is cut short or damaged") from None
+
+    def _read_tables(self) -> None:
+        header = struct.unpack_from("<QQIHHHHHH", self._image, 32)
+        segments_at, sections_at, flags, _, segment_size, segments, section_size, sections, names_index = (
+            header
+        )
+        # The architecture moved to the second byte in version 8 of the ABI.
+        self.architecture = flags >> (8 if self._image[8] >= 8 else 0) & 0xFF
+        self._sections = [
+            _Section(*struct.unpack_from("<IIQQQQI", self._image, sections_at + index * section_size))
+            for index in range(sections)
+        ]
+        ends = [segments_at + segments * segment_size, sections_at + sections * section_size]
+        names = self._sections[names_index]
+        self._section_names = [self._string(names, section.name) for section in self._sections]
+        self._by_name = dict(zip(self._section_names, self._sections, strict=True))
+        ends += [
+            section.offset + section.size
+            for name, section in self._by_name.items()
+            if section.type != _SHT_NOBITS and not name.endswith(".nv.global") and ".nv.shared" not in name
+        ]
+        if max(ends) > len(self._image):
+            raise IndexError
+
+        table = next(section for section in self._sections if section.type == _SHT_SYMTAB)
+        self._strings = self._sections[table.link]
+        self._symbols = list(map(_Symbol._make, struct.iter_unpack("<IBBHQQ", self._content(table))))
+
+    def _read_kernels(self) -> list[Kernel]:
+        registers = dict(
+            struct.unpack("<II", value) for kind, value in self._records(".nv.info") if kind == _REGISTERS
+        )
+        kernels = []
+        for index, symbol in enumerate(self._symbols):
+            if symbol.info & 0xF == _STT_FUNC and symbol.other & _STO_CUDA_ENTRY and symbol.section:
+                name = self._string(self._strings, symbol.name)
+                shared = self._by_name.get(f".nv.shared.{name}")
+                shared_bytes = shared.size if shared else 0
+                kernels.append(Kernel(name, self._parameters(name), registers.get(index, 0), shared_bytes))
+        return kernels
+
+    def _parameters(self, kernel: str) -> list[Slot]:
+        places = []
+        for kind, value in self._records(f".nv.info.{kernel}"):
+            if kind in (_PARAMETER, _LARGE_PARAMETER):
+                _, ordinal, offset, packed = struct.unpack("<IHHI", value)
+                places.append((ordinal, offset, packed >> 18 if kind == _PARAMETER else packed & 0xFFFF))
+
+        slots = []
+        end = 0
+        for _, offset, size in sorted(places):
+            # Only offsets are recorded: this is the least alignment, from the natural one, that gives each.
+            alignment = min((size | offset | 8) & -(size | offset | 8), 8)
+            while offset - end >= alignment:
+                alignment *= 2
+            slots.append(Slot("", size, alignment))
+            end = offset + size
+        return slots
+
+    def _read_variables(self) -> list[Slot]:
+        slots = []
+        for symbol in self._symbols:
+            if symbol.info & 0xF in (_STT_OBJECT, _STT_CUDA_OBJECT) and 0 < symbol.section < len(
+                self._sections
+            ):
+                name = self._string(self._strings, symbol.name)
+                in_memory = self._section_names[symbol.section].startswith((".nv.global", ".nv.constant"))
+                if in_memory and symbol.size and "$" not in name and not name.startswith(("__", ".")):
+                    slots.append(Slot(name, symbol.size, 1))
+        return slots
+
+    def _records(self, section: str) -> Iterator[tuple[int, bytes]]:
+        data = self._content(self._by_name[section]) if section in self._by_name else b""
+        position = 0
+        while position < len(data):
+            form, kind, length = struct.unpack_from("<BBH", data, position)
+            position += 4
+            if form == _SIZED_RECORD:
+                yield kind, data[position : position + length]
+                position += length
+
+    def _content(self, section: _Section) -> bytes:
+        return self._image[section.offset : section.offset + section.size]
+
+    def _string(self, table: _Section, offset: int) -> str:
+        start = table.offset + offset
+        if (end := self._image.find(b"\0", start)) < 0:
+            raise IndexError
+        return self._image[start:end].decode(errors="replace")

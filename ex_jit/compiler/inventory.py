@@ -1,0 +1,151 @@
+"""Which kernels and variables a job has: guessed from the text, then confirmed against the PTX."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ex_jit.compiler import ptx
+from ex_jit.compiler.contract import Job, Snapshot
+from ex_jit.compiler.declarations import Declarations
+from ex_jit.compiler.diagnostics import Diagnostic
+from ex_jit.compiler.names import demangle, split_function
+from ex_jit.compiler.opaque import kernel_names, opaque_signature, opaque_variables
+from ex_jit.compiler.probe import Probe
+from ex_jit.program import EntryPoint, Signature, Variable
+
+_LIBRARY_NAMESPACES = ("cuda::", "std::", "thrust::", "cub::", "cooperative_groups::", "nv::", "nvcuda::")
+_MAX_FAILED_PASSES = 3
+
+
+class Inventory:
+    def __init__(self, job: Job, declared: Declarations) -> None:
+        self._job = job
+        self._declared = declared
+        self._probes = [
+            Probe(name, f"&::{name}", is_variable=True) for name in dict.fromkeys(declared.variables)
+        ]
+        if job.instantiation is None:
+            self._probes += [Probe(name, f"&::{name}") for name in declared.kernels]
+        else:
+            self._probes.append(Probe(job.instantiation, "&" + " ".join(job.instantiation.split())))
+        self._tried = {probe.address for probe in self._probes}
+        self._failed_passes = 0
+
+    def expressions(self) -> list[str]:
+        return list(dict.fromkeys(expression for probe in self._probes for expression in probe.expressions))
+
+    def instantiation_failed(self, errors: Sequence[Diagnostic], expressions: list[str]) -> bool:
+        return any(probe.name == self._job.instantiation for probe in self._failed(errors, expressions))
+
+    def drop_failed(self, errors: Sequence[Diagnostic], expressions: list[str]) -> bool:
+        """Forget the guesses that NVRTC refused. False if there were none."""
+        failed = self._failed(errors, expressions)
+        self._failed_passes += 1
+        if failed and self._failed_passes == _MAX_FAILED_PASSES:
+            # NVRTC reports only so many errors at a time. The PTX will tell which guesses were right.
+            self._tried -= {probe.address for probe in self._probes if probe not in failed}
+            failed = [probe for probe in self._probes if probe.name != self._job.instantiation]
+        self._probes = [probe for probe in self._probes if probe not in failed]
+        return bool(failed)
+
+    def is_complete(self, code: str, lowered: Mapping[str, str]) -> bool:
+        """Whether all that the PTX holds is described. If not, the next pass will ask about the rest."""
+        split = [probe for probe in self._probes if probe.split_if_too_long(lowered)]
+        known = {lowered[probe.address] for probe in self._probes}
+        candidates = [
+            Probe(name, f"&::{name}", is_variable=True)
+            for name, variable in self._own_variables(code).items()
+            if variable.symbol not in known
+        ]
+        if self._job.instantiation is None:
+            for kernel in ptx.kernels(code):
+                if kernel.symbol not in known:
+                    candidates += self._probes_for(kernel.symbol)
+        new = [probe for probe in candidates if probe.address not in self._tried]
+        self._tried |= {probe.address for probe in new}
+        self._probes += new
+        return not new and not split
+
+    def kernels(self, code: str, lowered: Mapping[str, str]) -> dict[str, EntryPoint]:
+        """In source order."""
+        probes = {lowered[probe.address]: probe for probe in self._probes if not probe.is_variable}
+        places = _include_places(self._job.snapshot)
+        found = sorted(ptx.kernels(code), key=lambda kernel: (*places.get(kernel.file, ()), kernel.line))
+        overload_names = kernel_names(kernel.symbol for kernel in found)
+        entries = {}
+        for kernel in found:
+            name = overload_names[kernel.symbol]
+            if probe := probes.get(kernel.symbol):
+                name = name if self._job.instantiation is None and name.endswith(")") else probe.name
+                signature = self._signature(probe, lowered)
+            elif self._job.instantiation is None and self._probes_for(kernel.symbol):
+                signature = opaque_signature(name, kernel.symbol, kernel.parameters)
+            else:
+                continue
+            entries[name] = EntryPoint(symbol=kernel.symbol, signature=signature)
+        return entries
+
+    def variables(self, code: str, lowered: Mapping[str, str]) -> dict[str, Variable]:
+        defined = {slot.name for slot in ptx.variables(code)}
+        return self._own_variables(code) | {
+            probe.name: probe.variable(lowered)
+            for probe in self._probes
+            if probe.is_variable and lowered[probe.address] in defined
+        }
+
+    def may_have_templates(self) -> bool:
+        """A template that a macro makes shows neither in the declarations nor in the PTX."""
+        made_by_macro = r"#\s*define(?:.*\\\n)*.*\btemplate\b(?:.*\\\n)*.*__global__"
+        codes = self._declared.code.values()
+        return bool(self._declared.templates) or any(re.search(made_by_macro, code) for code in codes)
+
+    def _failed(self, errors: Sequence[Diagnostic], expressions: list[str]) -> list[Probe]:
+        indices = {error.expression_index for error in errors}
+        refused = {expression for index, expression in enumerate(expressions) if index in indices}
+        return [probe for probe in self._probes if refused.intersection(probe.expressions)]
+
+    def _probes_for(self, symbol: str) -> list[Probe]:
+        """The ways to name a kernel that the text did not show. An explicit instantiation has none."""
+        name, types = split_function(demangle(symbol) or "<too long>")
+        if "<" in name:
+            return []
+        if types is None:
+            # An extern "C" symbol does not tell its namespace.
+            return [Probe(scope + name, f"&::{scope}{name}") for scope in sorted(self._declared.namespaces)]
+        return [
+            Probe(name, f"&::{name}"),
+            Probe(name, f"static_cast<void (*)({', '.join(types)})>(&::{name})"),
+        ]
+
+    def _signature(self, probe: Probe, lowered: Mapping[str, str]) -> Signature:
+        parameters = probe.parameters(lowered)
+        names = self._declared.parameter_names(probe.name, len(parameters))
+        named = tuple(
+            replace(parameter, name=name) for parameter, name in zip(parameters, names, strict=True)
+        )
+        return Signature(name=probe.name, parameters=named)
+
+    def _own_variables(self, code: str) -> dict[str, Variable]:
+        """As bytes. NVRTC also emits the constants of libraries, classes and templates."""
+        return {
+            name: variable
+            for name, variable in opaque_variables(ptx.variables(code)).items()
+            if re.fullmatch(r"[\w:]+", name)
+            and not name.startswith((*_LIBRARY_NAMESPACES, "_Z"))
+            and name[: name.rfind(":") + 1] in self._declared.namespaces
+            and self._declared.may_make_variable(name.rpartition(":")[2])
+        }
+
+
+def _include_places(snapshot: Snapshot) -> dict[str, tuple[int, ...]]:
+    """For each file, the lines of the includes that first lead to it."""
+    places: dict[str, tuple[int, ...]] = {}
+    pending: list[tuple[str, tuple[int, ...]]] = [(snapshot.main, ())]
+    while pending:
+        name, place = pending.pop()
+        if name in snapshot.files and name not in places:
+            places[name] = place
+            text = snapshot.files[name]
+            for match in reversed(list(re.finditer(rb"#include <\./([^>]*)>", text))):
+                pending.append((match[1].decode(), (*place, text.count(b"\n", 0, match.start()) + 1)))
+    return places

@@ -1,0 +1,75 @@
+"""Mangled C++ names, and types spelt the way people write them."""
+
+import ctypes
+import re
+from functools import cache
+
+_ANONYMOUS = re.compile(r"(?:\(anonymous namespace\)|_INTERNAL_\w+)::")
+# The inline namespaces in which libcu++, CUB and Thrust keep their versions apart.
+_VERSION_NAMESPACE = re.compile(r"(?<=::)(?:__\d+|(?:CUB|THRUST)_\d\w+|_V_\d\w+)::")
+_INNERMOST_BRACKETS = re.compile(r"<[^<>]*>")
+
+
+def demangle(symbol: str) -> str | None:
+    """The C++ spelling of a symbol. None if it is too long for libstdc++, whose limit is 1,024 characters."""
+    if not symbol.startswith("_Z"):
+        return symbol
+    runtime = _cxx_runtime()
+    pointer = runtime.__cxa_demangle(symbol.encode(), None, None, None)
+    if not pointer:
+        return None
+    try:
+        text = ctypes.string_at(pointer).decode(errors="replace")
+    finally:
+        runtime.free(ctypes.c_void_p(pointer))
+    return _VERSION_NAMESPACE.sub("", _ANONYMOUS.sub("", text))
+
+
+def split_function(text: str) -> tuple[str, list[str] | None]:
+    """The name and parameter types in `void ns::f<int>(int*, float)`. A bare name has None for types."""
+    if not text.endswith(")"):
+        return text, None
+    depth = 0
+    for position in reversed(range(len(text))):
+        depth += (text[position] == ")") - (text[position] == "(")
+        if depth == 0:
+            break
+    return text[:position].removeprefix("void ").strip(), split_list(text[position + 1 : -1])
+
+
+def split_list(text: str) -> list[str]:
+    """Split at the commas that lie outside all brackets."""
+    items = []
+    depth = start = 0
+    for match in re.finditer(r"->|[][<>(){},]", text):
+        depth += (match[0] in "[<({") - (match[0] in "]>)}")
+        if match[0] == "," and depth == 0:
+            items.append(text[start : match.start()].strip())
+            start = match.end()
+    last = text[start:].strip()
+    return [*items, last] if items or last else []
+
+
+def readable_type(demangled: str) -> str:
+    """`const float*` for the demangler's `float const*`."""
+    outline = blank_template_arguments(demangled)
+    if match := re.match(r"[^*&(]*?((?: const| volatile)+)\b", outline):
+        start, end = match.span(1)
+        demangled = " ".join([*sorted(match[1].split()), demangled[:start]]) + demangled[end:]
+    return re.sub(r"(?<=>) (?=>)|(?<=\)) (?=\[)", "", demangled)
+
+
+def blank_template_arguments(text: str) -> str:
+    """The same text, of the same length, with each `<...>` turned into underscores."""
+    count = 1
+    while count:
+        text, count = _INNERMOST_BRACKETS.subn(lambda match: "_" * len(match[0]), text)
+    return text
+
+
+@cache
+def _cxx_runtime() -> ctypes.CDLL:
+    """NumPy needs this library too, so it is there."""
+    library = ctypes.CDLL("libstdc++.so.6")
+    library.__cxa_demangle.restype = ctypes.c_void_p
+    return library

@@ -1,0 +1,59 @@
+"""The compiler for CUDA C++. A cache hit needs only this module; the rest is imported by a miss."""
+
+from ex_jit.compiler.contract import Compiler, Job
+from ex_jit.compiler.toolkit import find_toolkit, version_numbers
+from ex_jit.errors import DeviceError
+from ex_jit.hardware import Hardware, parse_arch
+from ex_jit.program import Program
+
+
+class NvrtcCompiler(Compiler):
+    language = "CUDA C++"
+    suffixes = (".cu", ".cuh", ".cpp", ".cc", ".cxx", ".c", ".h", ".hpp")
+
+    def target(self, job: Job) -> str:
+        number, form = parse_arch(job.hardware.arch)
+        if form:
+            return job.hardware.arch
+        if job.snapshot.source.arch_specific and number >= 90:
+            return f"sm_{number}a"
+        if job.snapshot.options:
+            from ex_jit.compiler.options import requested_form
+
+            return requested_form(job.snapshot.options, number) or job.hardware.arch
+        return job.hardware.arch
+
+    def identity(self, hardware: Hardware) -> str | None:
+        toolkit = find_toolkit()
+        if toolkit is None:
+            return None
+        if not _driver_loads(toolkit.release, hardware):
+            major = toolkit.release[0]
+            other = " Or install nvidia-cuda-nvrtc-cu12 and set EX_JIT_NVRTC=12." if major > 12 else ""
+            raise DeviceError(
+                f"The NVIDIA driver supports CUDA {hardware.driver_version}, which is too old for code from "
+                f"NVRTC {toolkit.version}. Update the driver to one for CUDA {major}.0 or later.{other}"
+            )
+        return toolkit.identity
+
+    def rank(self, identity: str, hardware: Hardware) -> tuple[int, ...] | None:
+        if not identity.startswith("NVRTC "):
+            return None
+        version = version_numbers(identity.removeprefix("NVRTC ").partition(",")[0])
+        return version if _driver_loads(version, hardware) else None
+
+    def prepare(self) -> None:
+        from ex_jit.compiler.pool import start_worker_early
+
+        start_worker_early()
+
+    def compile(self, job: Job) -> Program:
+        self.prepare()
+        from ex_jit.compiler.compilation import compile_job
+
+        return compile_job(job, self.target(job))
+
+
+def _driver_loads(release: tuple[int, ...], hardware: Hardware) -> bool:
+    """A driver loads the cubins of every toolkit up to its own major."""
+    return hardware.driver_version is None or version_numbers(hardware.driver_version)[:1] >= release[:1]

@@ -1,0 +1,76 @@
+// Describes a kernel's parameters as a list of numbers; ex_jit/compiler/probe.py reads them back.
+// This comes before the user's code, so that its macros cannot reach in. Every name is a reserved one,
+// since macros from the command line still can.
+#pragma once
+
+typedef unsigned long long __ex_jit_number;
+template <__ex_jit_number...> struct __ex_jit_numbers {};
+// Never defined, so it leaves nothing in the code.
+template <class> __global__ void __ex_jit_answer();
+
+enum __ex_jit_kind { __ex_jit_class, __ex_jit_void, __ex_jit_bool, __ex_jit_int, __ex_jit_uint, __ex_jit_float, __ex_jit_complex };
+
+// Zero for void, functions and incomplete types.
+template <class _T, class = void> struct __ex_jit_layout {
+    static constexpr __ex_jit_number __size = 0, __alignment = 1;
+};
+template <class _T> struct __ex_jit_layout<_T, decltype(void(sizeof(_T[1])))> {
+    static constexpr __ex_jit_number __size = sizeof(_T), __alignment = alignof(_T);
+};
+
+template <__ex_jit_kind _Kind> struct __ex_jit_is { static constexpr __ex_jit_number __kind = _Kind; };
+
+// libcu++, Thrust and CuPy each have their own complex class; all have this shape.
+template <class _T, class = void> struct __ex_jit_class_kind : __ex_jit_is<__ex_jit_class> {};
+template <template <class> class _Complex, class _T>
+struct __ex_jit_class_kind<_Complex<_T>, decltype(void(sizeof(((_Complex<_T>*)0)->imag()) + sizeof(_T(1) / 2)))>
+    : __ex_jit_is<!__is_class(_T) && sizeof(_Complex<_T>) == 2 * sizeof(_T) ? __ex_jit_complex : __ex_jit_class> {};
+
+template <class _T, bool = __is_class(_T) || __is_union(_T), bool = __is_enum(_T), class = void>
+struct __ex_jit_scalar : __ex_jit_class_kind<_T> {};
+template <class _T> struct __ex_jit_scalar<_T, false, true> : __ex_jit_scalar<__underlying_type(_T)> {};
+template <class _T> struct __ex_jit_scalar<_T, false, false, decltype(void(_T(1) / 2))>
+    : __ex_jit_is<(_T(1) / 2 != 0) ? __ex_jit_float : (_T(-1) > _T(0)) ? __ex_jit_uint : __ex_jit_int> {};
+template <> struct __ex_jit_scalar<bool> : __ex_jit_is<__ex_jit_bool> {};
+template <> struct __ex_jit_scalar<void> : __ex_jit_is<__ex_jit_void> {};
+template <class _T> struct __ex_jit_scalar<_T*, false, false> : __ex_jit_is<__ex_jit_uint> {};
+
+template <class _T> struct __ex_jit_unqualified { typedef _T __type; static constexpr bool __is_constant = false; };
+template <class _T> struct __ex_jit_unqualified<const _T> { typedef _T __type; static constexpr bool __is_constant = true; };
+template <class _T> struct __ex_jit_unqualified<volatile _T> : __ex_jit_unqualified<_T> {};
+template <class _T> struct __ex_jit_unqualified<const volatile _T> : __ex_jit_unqualified<const _T> {};
+
+// What an array is made of, or else the type itself.
+template <class _T> struct __ex_jit_element : __ex_jit_unqualified<_T> {};
+template <class _T> struct __ex_jit_element<_T* __restrict__> : __ex_jit_unqualified<_T*> {};
+template <class _T> struct __ex_jit_element<_T* const __restrict__> : __ex_jit_unqualified<_T* const> {};
+template <class _T, __ex_jit_number _N> struct __ex_jit_element<_T[_N]> : __ex_jit_element<_T> {};
+template <class _T> struct __ex_jit_element<_T[]> : __ex_jit_element<_T> {};
+
+template <class _Passed, bool _IsPointer, class _Target, class _Element = __ex_jit_element<_Target>>
+struct __ex_jit_describe {
+    typedef __ex_jit_numbers<
+        sizeof(_Passed), alignof(_Passed), _IsPointer, _Element::__is_constant,
+        __ex_jit_layout<_Target>::__size, __ex_jit_layout<_Target>::__alignment,
+        __ex_jit_scalar<typename _Element::__type>::__kind, __ex_jit_layout<typename _Element::__type>::__size>
+        __list;
+};
+
+template <class _T> struct __ex_jit_parameter : __ex_jit_describe<_T, false, _T> {};
+template <class _T> struct __ex_jit_parameter<_T*> : __ex_jit_describe<_T*, true, _T> {};
+template <class _T> struct __ex_jit_parameter<_T* __restrict__> : __ex_jit_parameter<_T*> {};
+template <class _T> struct __ex_jit_parameter<_T&> : __ex_jit_parameter<_T*> {};
+// The address of a device function is a number: no array holds its target.
+template <class _R, class... _A> struct __ex_jit_parameter<_R (*)(_A...)> : __ex_jit_parameter<__ex_jit_number> {};
+
+template <class...> struct __ex_jit_lists {};
+template <class> struct __ex_jit_facts;
+template <class... _A> struct __ex_jit_facts<void (*)(_A...)> {
+    typedef __ex_jit_lists<typename __ex_jit_parameter<_A>::__list...> __list;
+};
+
+// One parameter alone, as a function type.
+template <__ex_jit_number _Index, class> struct __ex_jit_nth;
+template <__ex_jit_number _Index, class _T, class... _A>
+struct __ex_jit_nth<_Index, void (*)(_T, _A...)> : __ex_jit_nth<_Index - 1, void (*)(_A...)> {};
+template <class _T, class... _A> struct __ex_jit_nth<0, void (*)(_T, _A...)> { typedef void (*__function)(_T); };
