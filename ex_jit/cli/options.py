@@ -39,6 +39,7 @@ def add_source_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("how source files are compiled")
     group.add_argument(
         "--kernel",
+        type=_kernel,
         action="append",
         default=[],
         metavar="EXPR",
@@ -92,6 +93,12 @@ def _architectures(text: str) -> list[str]:
         except ArgumentError as error:
             raise argparse.ArgumentTypeError(str(error)) from None
     return names
+
+
+def _kernel(text: str) -> str:
+    if not text.strip():
+        raise argparse.ArgumentTypeError("give a kernel's name")
+    return text
 
 
 def _define(text: str) -> tuple[str, str]:

@@ -80,9 +80,8 @@ def attribute(kernels: "Sequence[Kernel]", origin: FactorOrigin | None) -> None:
 def record_kernel(kernel: "Kernel", platform: str = "cuda") -> None:
     """Append a kernel that is being used on a device of this platform, unless the trace has it."""
     _platforms[kernel] = platform
-    name = kernel._instantiation or kernel._name
     for origin in _factors.get(kernel) or [None]:
-        _record(kernel._module._source, name, platform, origin)
+        _record(kernel._module._source, kernel._name, platform, origin)
 
 
 def record_module(module: "Module", platform: str = "cuda") -> None:

@@ -1,0 +1,90 @@
+"""Asks factors which kernels they would use on some hardware."""
+
+import ast
+import importlib
+import os
+import sys
+import types
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from ex_jit.errors import RegistryError
+from ex_jit.hardware import Hardware
+from ex_jit.registry import sources
+from ex_jit.runtime.kernel import Kernel
+from ex_jit.runtime.trace import FactorOrigin
+
+KernelChooser = Callable[[Hardware], Sequence[Kernel]]
+
+_DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+
+def chooser_of(origin: FactorOrigin) -> KernelChooser:
+    """Load a factor, which runs its file, and return a function from hardware to the factor's kernels."""
+    if (name := origin.builtin) is not None:
+        from ex_jit.ops._catalog import kernels_for
+
+        return lambda hardware: kernels_for(name, origin.variant, hardware)
+    assert origin.file is not None
+    if origin.function is None:
+        source = sources.of_file(origin.file)
+    else:
+        source = sources.of_function(_find_function(origin.file, origin.module, origin.function))
+    return lambda hardware: source.tuned_for(hardware).kernels
+
+
+def builtin_kernels(hardware: Hardware) -> Sequence[Kernel]:
+    from ex_jit.ops._catalog import builtin_factors
+
+    factors = builtin_factors(hardware)
+    return [kernel for factor in factors if factor.platform == hardware.platform for kernel in factor.kernels]
+
+
+def _find_function(file: str, module_name: str | None, name: str) -> Any:
+    module = _already_loaded(file)
+    if module is None and module_name and "." in module_name:
+        module = _import_from_package(file, module_name)
+    if module is None:
+        module = _run_definitions(file, name)
+    if not callable(function := getattr(module, name, None)):
+        raise RegistryError(f"{file} no longer defines the factor function {name}. Record the trace again.")
+    return function
+
+
+def _already_loaded(file: str) -> types.ModuleType | None:
+    loaded = (module for module in list(sys.modules.values()) if isinstance(module, types.ModuleType))
+    return next((module for module in loaded if vars(module).get("__file__") == file), None)
+
+
+def _import_from_package(file: str, name: str) -> types.ModuleType:
+    root = os.path.dirname(file)
+    for _ in range(name.count(".") + (os.path.basename(file) == "__init__.py")):
+        root = os.path.dirname(root)
+    with _importable(root):
+        return importlib.import_module(name)
+
+
+def _run_definitions(file: str, function: str) -> types.ModuleType:
+    """Run a script as far as it defines things, so that prewarming does not start the workload."""
+    with open(file, "rb") as script:
+        tree = ast.parse(script.read(), file)
+    if not any(isinstance(node, ast.If) and "__main__" in ast.unparse(node.test) for node in tree.body):
+        names = [getattr(node, "name", None) for node in tree.body]
+        end = names.index(function) if function in names else len(names)
+        tree.body[end:] = [node for node in tree.body[end:] if isinstance(node, _DEFINITIONS)]
+    module = types.ModuleType(f"ex_jit_replay_{len(sys.modules)}")
+    module.__file__ = file
+    sys.modules[module.__name__] = module
+    with _importable(os.path.dirname(file)):
+        exec(compile(tree, file, "exec"), vars(module))
+    return module
+
+
+@contextmanager
+def _importable(folder: str) -> Iterator[None]:
+    sys.path.insert(0, folder)
+    try:
+        yield
+    finally:
+        sys.path.remove(folder)

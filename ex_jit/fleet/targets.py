@@ -1,0 +1,110 @@
+"""Which compiler and hardware each source is prewarmed for."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import NamedTuple
+
+from ex_jit import settings
+from ex_jit.backends.contract import Backend
+from ex_jit.backends.discovery import all_backends
+from ex_jit.compiler import prebuilt
+from ex_jit.compiler.contract import Compiler, Source
+from ex_jit.compiler.nvrtc import NvrtcCompiler
+from ex_jit.errors import ArgumentError, DeviceError
+from ex_jit.hardware import Hardware, describe
+from ex_jit.runtime.device import Device
+from ex_jit.runtime.lookup import get_device
+
+
+class Target(NamedTuple):
+    compiler: Compiler
+    hardware: Hardware
+
+
+class Targets:
+    """The named architectures, or else the devices present. Devices are opened only when they are needed."""
+
+    def __init__(self, archs: str | Iterable[str] | None) -> None:
+        self._named = None if archs is None else _described(archs)
+        self._present: dict[str, list[Target]] = {}
+
+    def suffix(self) -> str:
+        """The file ending that a folder is searched for."""
+        return self._default[0].compiler.suffixes[0]
+
+    def for_platform(self, platform: str | None) -> list[Target]:
+        """`platform` is the one that a trace saw in use."""
+        if platform in (None, self._default[0].hardware.platform):
+            return self._default
+        targets = self._elsewhere(lambda backend: platform == "cuda" or not _runs_cuda(backend))
+        if suitable := [target for target in targets if target.hardware.platform == platform]:
+            return suitable
+        raise DeviceError(f"It ran on the platform {platform!r}. Prewarm it where such a device is present.")
+
+    def for_source(self, source: Source, platform: str | None = None) -> list[Target]:
+        if source.suffix in prebuilt.SUFFIXES:
+            return self.for_platform("cuda")
+        targets = self.for_platform(platform)
+        if targets[0].compiler.accepts(source):
+            return targets
+        if others := self._elsewhere(lambda backend: backend.compiler.accepts(source)):
+            return others
+        for backend in all_backends():
+            if backend.compiler.accepts(source):
+                # This raises, with the reason why there is no device.
+                backend.resolve("")
+        raise ArgumentError(
+            f"No compiler takes {source.suffix} files. Name kernel sources, factor files, traces or folders."
+        )
+
+    @cached_property
+    def _default(self) -> list[Target]:
+        """The named architectures, or each model of device that the default device's back end has."""
+        if self._named is not None:
+            return self._named
+        try:
+            device = get_device()
+        except DeviceError as error:
+            raise DeviceError(f"{error} To work without a device, name an architecture (--arch).") from None
+        if ":" in (settings.device() or ""):
+            return [_target_of(device)]
+        return self._devices_of(device._backend)
+
+    def _elsewhere(self, suits: Callable[[Backend], bool]) -> list[Target]:
+        """The devices of other languages. The CPU device stands in for a GPU only where there is none."""
+        by_compiler: dict[type, list[Target]] = {}
+        for backend in filter(suits, all_backends()):
+            if not by_compiler.get(type(backend.compiler)):
+                by_compiler[type(backend.compiler)] = self._devices_of(backend)
+        return [target for targets in by_compiler.values() for target in targets]
+
+    def _devices_of(self, backend: Backend) -> list[Target]:
+        kind = backend.device_type
+        if kind not in self._present:
+            names = [kind] if kind == "cpu" else [f"{kind}:{device}" for device in backend.devices()]
+            targets = [_target_of(get_device(name)) for name in names]
+            by_model = {(target.hardware.name, target.hardware.arch): target for target in targets}
+            self._present[kind] = list(by_model.values())
+        return self._present[kind]
+
+
+def _described(archs: str | Iterable[str]) -> list[Target]:
+    if isinstance(archs, str):
+        archs = [name.strip() for name in archs.split(",")]
+    elif not isinstance(archs, Iterable):
+        archs = [archs]
+    compiler = NvrtcCompiler()
+    targets = [Target(compiler, hardware) for hardware in dict.fromkeys(map(describe, archs))]
+    if not targets:
+        raise ArgumentError(
+            "archs is empty. Name some, such as ['sm_80'], or pass None for the devices present."
+        )
+    return targets
+
+
+def _target_of(device: Device) -> Target:
+    return Target(device._backend.compiler, device.hardware)
+
+
+def _runs_cuda(backend: Backend) -> bool:
+    return isinstance(backend.compiler, NvrtcCompiler)
