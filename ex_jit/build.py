@@ -78,7 +78,10 @@ def find(compiler: Compiler, job: Job) -> Program | None:
 
 
 def is_cached(compiler: Compiler, job: Job, *, remote: bool = False) -> bool:
-    """Whether a folder, or with `remote` any tier, has the job's entry whole. It counts and adds nothing."""
+    """Whether a folder, or with `remote` any tier, has the job's entry whole.
+
+    It adds no entry and counts no hit, but it does count as use for eviction.
+    """
     if is_prebuilt(job):
         return True
     key, rank = key_of(compiler, job), _ranking(compiler, job)

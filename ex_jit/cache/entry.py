@@ -13,10 +13,9 @@ records a time or a place: equal programs give equal bytes.
 
 import json
 from collections.abc import Mapping
-from hashlib import blake2b
 from typing import Any, TypeVar
 
-from ex_jit.cache.key import Key
+from ex_jit.cache.key import Key, checksum
 from ex_jit.program import EntryPoint, Parameter, Program, Signature, Variable
 
 VERSION = 1
@@ -49,7 +48,7 @@ def pack(kind: str, header: Mapping[str, Any], sections: Mapping[str, bytes]) ->
     text = json.dumps({**header, "kind": kind, "sections": lengths}, sort_keys=True, separators=(",", ":"))
     prefix = _MAGIC + VERSION.to_bytes(4, "little") + len(text).to_bytes(4, "little")
     body = b"".join([prefix, text.encode("ascii"), *sections.values()])
-    return body + _checksum(body)
+    return body + checksum(body, _CHECKSUM_SIZE)
 
 
 def unpack(kind: str, data: bytes) -> tuple[dict[str, Any], dict[str, bytes]]:
@@ -60,7 +59,7 @@ def unpack(kind: str, data: bytes) -> tuple[dict[str, Any], dict[str, bytes]]:
         raise DamagedEntry("does not begin like an entry")
     if (version := int.from_bytes(data[8:12], "little")) != VERSION:
         raise DamagedEntry(f"has format version {version}, and this ex-jit reads version {VERSION}")
-    if _checksum(memoryview(data)[:-_CHECKSUM_SIZE]) != data[-_CHECKSUM_SIZE:]:
+    if checksum(memoryview(data)[:-_CHECKSUM_SIZE], _CHECKSUM_SIZE) != data[-_CHECKSUM_SIZE:]:
         raise DamagedEntry("does not match its checksum")
     offset = _PREFIX_SIZE + int.from_bytes(data[12:16], "little")
     sections = {}
@@ -127,10 +126,6 @@ def decode(name: str, data: bytes) -> Entry:
     if key.name != name:
         raise DamagedEntry("lies under the name of another entry")
     return Entry(key, program, data)
-
-
-def _checksum(body: bytes | memoryview) -> bytes:
-    return blake2b(body, digest_size=_CHECKSUM_SIZE).digest()
 
 
 def _describe_kernel(kernel: EntryPoint) -> dict[str, Any]:

@@ -4,16 +4,21 @@ A name is `<inputs>-<source><kernel>-<compiler>`, in hexadecimal digests. The en
 their compiler share a `stem`, and those of one source or kernel can be told without opening them.
 """
 
+# This is hashlib's own blake2b. Importing hashlib would load OpenSSL, which is slow for a warm start.
+from _blake2 import blake2b
 from collections.abc import Iterable, Mapping
-from hashlib import blake2b
 
 NAME_PATTERN = "[0-9a-f]{40}-[0-9a-f]{12}-[0-9a-f]{16}"
+
+
+def checksum(data: bytes | memoryview, size: int) -> bytes:
+    return blake2b(data, digest_size=size).digest()
 
 
 def digest(fields: Iterable[str], size: int) -> str:
     """`size` bytes in hexadecimal. Each field has its length in front, so that none can run into the next."""
     text = "".join([f"{len(field)}:{field}" for field in fields])
-    return blake2b(text.encode("utf-8", "surrogatepass"), digest_size=size).hexdigest()
+    return checksum(text.encode("utf-8", "surrogatepass"), size).hex()
 
 
 class Key:

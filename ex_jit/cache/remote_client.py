@@ -73,7 +73,7 @@ def _perform(url: str, request: dict[str, Any], payload: bytes) -> tuple[dict[st
         return {}, b""
     try:
         if operation == "list":
-            listed = next(iter(_store(url).list(path, chunk_size=_MOST_LISTED)), [])
+            listed: Any = next(iter(_store(url).list(path, chunk_size=_MOST_LISTED)), [])
             return {"paths": [item["path"] for item in listed]}, b""
         result = _store(url).get(path)
         # Too large an object is not downloaded, and so arrives as a damaged entry.
