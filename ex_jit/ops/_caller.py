@@ -1,15 +1,20 @@
 """The way from an `ops` function to its operator's launches."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from ex_jit.errors import ArgumentError
-from ex_jit.ops._arrays import as_argument, describe
-from ex_jit.ops._layout import Layout, require
+from ex_jit.ops._arrays import check_alignment, describe, for_kernel, named_view, scratch_model
+from ex_jit.ops._layout import Layout
 from ex_jit.ops._operator import Operator, Plan
 from ex_jit.registry import default_registry
+from ex_jit.runtime import tensors
 from ex_jit.runtime.array import Array
 from ex_jit.runtime.stream import Stream
+from ex_jit.runtime.view import Unchecked, View
 from ex_jit.runtime.views import as_kind_of, new_array, stream_for
 
 # Each token count has a plan, so the number kept needs a limit. Making one again takes microseconds.
@@ -17,7 +22,10 @@ _MOST_PLANS = 4096
 
 
 class Caller:
-    """Checks each new combination of layouts and options once, and keeps the plan."""
+    """Checks each new combination of layouts and options once, and keeps the plan.
+
+    A key ends with the options' types, since 8 and 8.0 are equal but only one is a valid size.
+    """
 
     def __init__(self, operator: type[Operator]) -> None:
         self._operator = operator
@@ -25,82 +33,121 @@ class Caller:
 
     def call(self, stream: Any, arrays: Sequence[Any], options: Sequence[Any] = ()) -> Sequence[Any]:
         """Queue the operator and return its results, as arrays of the kind of the first argument."""
-        if type(arrays[0]) is not Array:
-            return self._call_in_full(stream, arrays, options)
+        first = arrays[0]
+        if type(first) is not Array:
+            return self._call_on_tensors(stream, arrays, options)
         try:
             layouts = [None if array is None else array._layout for array in arrays]
-            # 8 and 8.0 are equal keys, but only one is a valid size.
             plan, queue = self._plans[(*layouts, *options, *map(type, options))]
         except (AttributeError, KeyError, TypeError):
             return self._call_in_full(stream, arrays, options)
         if stream is not None:
             queue = stream if type(stream) is Stream else stream_for(arrays, stream)
-        if not plan.results and not plan.scratch:
-            plan.launch(queue, *arrays)
-            return ()
-        return self._launch(plan, queue, arrays[0], arrays)
+        if plan.results or plan.scratch:
+            return _allocate_and_launch(plan, queue, arrays, first, first)
+        plan.launch(queue, *arrays)
+        return ()
+
+    def _call_on_tensors(self, stream: Any, arrays: Sequence[Any], options: Sequence[Any]) -> Sequence[Any]:
+        first = arrays[0]
+        if stream is None and tensors.is_tensor(first) and (lane := tensors.current_lane(first)):
+            try:
+                plan, _ = self._plans[(*map(_tensor_facts, arrays), *options, *map(type, options))]
+            except (AttributeError, KeyError, TypeError, RuntimeError):
+                pass
+            else:
+                arguments = [None if array is None else Unchecked(array) for array in arrays]
+                return _allocate_and_launch(plan, Stream(lane), arguments, first, first)
+        return self._call_in_full(stream, arrays, options)
 
     def _call_in_full(self, stream: Any, arrays: Sequence[Any], options: Sequence[Any]) -> Sequence[Any]:
         try:
-            for name, array in zip(self._operator.arrays, arrays, strict=True):
-                require(
-                    array is not None or self._operator.form.may_be_null(name), f"{name} must not be None."
-                )
             queue = stream_for(arrays, stream)
-            named = zip(self._operator.arrays, arrays, strict=True)
-            arguments = [None if array is None else as_argument(name, array, queue) for name, array in named]
-            plan = self._plan(queue, arguments, options)
+            views = [
+                self._view(name, array, queue)
+                for name, array in zip(self._operator.arrays, arrays, strict=True)
+            ]
+            plan = self._plan(queue, arrays, views, options)
         except ArgumentError as error:
             raise self._operator.refusal(error) from None
-        return [as_kind_of(arrays[0], result) for result in self._launch(plan, queue, arrays[0], arguments)]
+        assert views[0] is not None
+        arguments = list(map(for_kernel, views))
+        results = _allocate_and_launch(plan, queue, arguments, arrays[0], scratch_model(views[0], queue))
+        return [as_kind_of(arrays[0], result) for result in results]
 
-    def _plan(self, queue: Stream, arguments: Sequence[Any], options: Sequence[Any]) -> Plan:
-        if all(argument is None or type(argument) is Array for argument in arguments):
-            facts: list[object] = [None if array is None else array._layout for array in arguments]
-        else:
-            facts = [queue.device, *map(_facts_of, arguments)]
-        key = (*facts, *options, *map(type, options))
-        try:
+    def _view(self, name: str, array: Any, queue: Stream) -> View | None:
+        if array is None and self._operator.form.may_be_null(name):
+            return None
+        view = named_view(name, array, queue)
+        check_alignment(name, view, view.dtype.itemsize)
+        return view
+
+    def _plan(
+        self, queue: Stream, arrays: Sequence[Any], views: Sequence[View | None], options: Sequence[Any]
+    ) -> Plan:
+        key = (*_facts(queue, arrays, views), *options, *map(type, options))
+        with suppress(KeyError, TypeError):
             return self._plans[key][0]
-        except (KeyError, TypeError):
-            pass
-        named = zip(self._operator.arrays, arguments, strict=True)
-        layouts = [None if argument is None else describe(name, argument, queue) for name, argument in named]
+        named = zip(self._operator.arrays, views, strict=True)
+        layouts = [None if view is None else describe(name, view) for name, view in named]
         hardware = queue.device.hardware
         plan = self._operator.tuned_for(hardware).plan(*layouts, *options)
         if hardware.platform != self._operator.platform:
             plan = self._handed_to_engine(plan, layouts, hardware.platform)
         if len(self._plans) >= _MOST_PLANS:
             self._plans.clear()
-        self._plans[key] = plan, stream_for((), None, queue.device)
+        with suppress(TypeError):  # An ignored option may be anything, such as an array.
+            self._plans[key] = plan, stream_for((), None, queue.device)
         return plan
 
     def _handed_to_engine(self, plan: Plan, layouts: Sequence[Layout | None], platform: str) -> Plan:
-        """Another platform has the operator if its engine has a factor of that name, with the generic call."""
+        """Another platform has the operator if its engine has a factor of that name."""
         operator, dims = self._operator, plan.dims
-        contiguous = all(layout is None or layout.is_dense_from(0) for layout in layouts)
-        if dims is None or not contiguous:
+        if dims is None or not all(layout is None or layout.is_dense_from(0) for layout in layouts):
             raise ArgumentError(
                 f"on the platform {platform!r}, only calls that `{operator.form.text}` can express are "
                 "possible. Pass contiguous arrays, and leave the other options at their defaults."
             )
 
         def launch(stream: Stream, *arguments: Any) -> None:
-            named = dict(zip((*operator.arrays, *plan.results), arguments, strict=True))
+            named = dict(zip((*operator.arrays, *plan.results), map(_original, arguments), strict=True))
             output, input, *aux = operator.form.arrange(named)
             default_registry().dispatch(operator.name, output, input, aux, dims, stream)
 
         return Plan(launch, plan.results)
 
-    @staticmethod
-    def _launch(plan: Plan, queue: Stream, like: Any, arguments: Sequence[Any]) -> list[Any]:
-        results = [new_array(like, shape, dtype, queue) for shape, dtype in plan.results.values()]
-        scratch = [new_array(like, shape, dtype, queue) for shape, dtype in plan.scratch]
-        plan.launch(queue, *arguments, *results, *scratch)
-        return results
+
+def _allocate_and_launch(
+    plan: Plan, queue: Stream, arguments: Sequence[Any], like: Any, scratch_like: Any
+) -> list[Any]:
+    results = [new_array(like, shape, dtype, queue) for shape, dtype in plan.results.values()]
+    scratch = [new_array(scratch_like, shape, dtype, queue) for shape, dtype in plan.scratch]
+    plan.launch(queue, *arguments, *results, *scratch)
+    return results
 
 
-def _facts_of(argument: Any) -> object:
-    if argument is None or isinstance(argument, Array):
-        return None if argument is None else argument._layout
-    return argument.shape, argument.strides, argument.dtype, argument.readonly
+def _facts(queue: Stream, arrays: Sequence[Any], views: Sequence[View | None]) -> list[object]:
+    """What a plan depends on, in the form in which the quick ways look it up."""
+    present = [array for array in arrays if array is not None]
+    if all(type(array) is Array for array in present):
+        return [None if array is None else array._layout for array in arrays]
+    if all(tensors.is_tensor(array) and array.is_cuda for array in present):
+        return list(map(_tensor_facts, arrays))
+    facts = (view and (view.shape, view.strides, view.dtype, view.readonly) for view in views)
+    return [queue.device, *facts]
+
+
+def _tensor_facts(tensor: Any) -> object:
+    if tensor is None:
+        return None
+    misalignment = tensor.data_ptr() % tensor.element_size()
+    return tensor.shape, tensor.stride(), tensor.dtype, tensor.device, misalignment
+
+
+def _original(argument: Any) -> Any:
+    """Another author's factor is given the caller's NumPy array or tensor, as `dispatch` would give it."""
+    if isinstance(argument, Unchecked):
+        return argument._value
+    return (
+        argument.owner if isinstance(argument, View) and isinstance(argument.owner, np.ndarray) else argument
+    )

@@ -4,15 +4,33 @@ from collections.abc import Sequence
 
 from ex_jit.errors import RegistryError
 from ex_jit.hardware import Hardware
+from ex_jit.ops._batched_rotary import BatchedRotary
+from ex_jit.ops._cache_append import CacheAppend
+from ex_jit.ops._collate_dgrams import CollateDgrams
+from ex_jit.ops._gdn_chunk_fwd import GdnChunkFwd
+from ex_jit.ops._gdn_recurrent import GdnRecurrent
 from ex_jit.ops._gelu_tanh_mul import GeluTanhMul
 from ex_jit.ops._moe_align_block import MoeAlignBlock
+from ex_jit.ops._moe_fused_gemm import MoeFusedGemm
+from ex_jit.ops._moe_topk_softmax import MoeTopkSoftmax
 from ex_jit.ops._operator import Operator
+from ex_jit.ops._reshape_cache_flash import ReshapeCacheFlash
+from ex_jit.ops._slot_compactor import SlotCompactor
 from ex_jit.registry import Factor
 from ex_jit.runtime.kernel import Kernel
 
 OPERATORS: tuple[type[Operator], ...] = (
+    MoeTopkSoftmax,
     MoeAlignBlock,
+    MoeFusedGemm,
     GeluTanhMul,
+    BatchedRotary,
+    GdnChunkFwd,
+    GdnRecurrent,
+    CacheAppend,
+    ReshapeCacheFlash,
+    SlotCompactor,
+    CollateDgrams,
 )
 
 

@@ -1,11 +1,12 @@
 """How an operator's arguments lie in the generic call `output; input; [aux]; [dims]`."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ex_jit.errors import ArgumentError
+from ex_jit.ops._arrays import check_alignment, describe
 from ex_jit.ops._layout import Layout, Spec, require, show
+from ex_jit.runtime.view import View
 
 
 class DispatchForm:
@@ -21,7 +22,7 @@ class DispatchForm:
         self._dims, self._least_dims = _read_list(dims)
         marked = [output, input, *aux_names]
         self.buffers = [name.rstrip("?") for name in marked]
-        self._nullable = {name.rstrip("?") for name in marked if name.endswith("?")} | {"null"}
+        self._nullable = {name.rstrip("?") for name in marked if name.endswith("?")}
 
     def read(self, buffers: Sequence[Any], dims: Sequence[int]) -> dict[str, Any]:
         """Check the counts, and return the buffers that are present by their names."""
@@ -30,21 +31,33 @@ class DispatchForm:
         for name, size in zip(self._dims, dims, strict=False):
             require(size >= 0, f"{name} in dims must not be negative, but it is {size}.")
         named = zip(self.buffers, buffers, strict=False)
-        return {name: buffer for name, buffer in named if buffer is not None and name != "null"}
+        return {name: buffer for name, buffer in named if buffer is not None}
 
-    def layout(self, name: str, spec: Spec, buffer: Layout | None) -> Layout:
-        """What dims say of a buffer. `buffer` is None for a bare address, of which nothing more is known."""
-        if buffer is None:
-            return Layout.dense(name, *spec)
+    def layout(self, name: str, spec: Spec, view: View | None) -> Layout | None:
+        """A buffer as dims describe it. It may be longer, and an array keeps its own dtype."""
+        described = Layout.dense(name, *spec)
+        if view is None:
+            if self.may_be_null(name):
+                return None
+            # The address of an empty array is null.
+            require(described.size == 0, f"{name} must not be null. The form is `{self.text}`.")
+            return described
+        if view.owner is None:
+            check_alignment(name, view, described.itemsize)
+            return described
+        check_alignment(name, view, view.dtype.itemsize)
+        buffer = describe(name, view)
         buffer.expect_contiguous()
         require(
-            buffer.size >= math.prod(spec.shape),
-            f"{name} has {buffer.size} elements, but dims make it {show(spec.shape)}. The form is `{self.text}`.",
+            buffer.size >= described.size,
+            f"{name} has {buffer.size} elements, but dims make it {show(spec.shape)}. "
+            f"The form is `{self.text}`.",
         )
-        return Layout.dense(name, spec.shape, buffer.dtype, buffer.readonly)
+        return buffer.reshaped(spec.shape)
 
     def may_be_null(self, name: str) -> bool:
-        return name in self._nullable
+        """An array that the generic call leaves out is optional too."""
+        return name in self._nullable or name not in self.buffers
 
     def arrange(self, arrays: Mapping[str, Any]) -> list[Any]:
         """Arrays by name, put in the order of the generic call."""

@@ -53,6 +53,10 @@ class Layout(NamedTuple):
     def itemsize(self) -> int:
         return ITEM_SIZES[self.dtype]
 
+    def reshaped(self, shape: tuple[int, ...]) -> "Layout":
+        """The same memory, taken as a contiguous array of this shape."""
+        return Layout.dense(self.name, shape, self.dtype, self.readonly)
+
     def expect(self, dtypes: str | Sequence[str], axes: Axes | None = None) -> tuple[int, ...]:
         """Check the dtype and, if `axes` is given, the shape. Returns the shape."""
         allowed = [dtypes] if isinstance(dtypes, str) else dtypes
@@ -69,7 +73,7 @@ class Layout(NamedTuple):
         )
 
     def is_dense_from(self, first_axis: int) -> bool:
-        dense = Layout.dense(self.name, self.shape, self.dtype).strides
+        dense = self.reshaped(self.shape).strides
         axes = range(first_axis, len(self.shape))
         return self.size == 0 or all(
             self.shape[axis] == 1 or self.strides[axis] == dense[axis] for axis in axes
@@ -106,13 +110,13 @@ class Layout(NamedTuple):
             return
         if self.readonly:
             raise ArgumentError(f"{self.name} is written, but it is read-only. Pass a writable array.")
-        extent = 1
+        extent = elements = 1
         for stride, size in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
-            if size > 1 and stride < extent:
+            extent, elements = extent + stride * (size - 1), elements * size
+            if extent < elements:
                 raise ArgumentError(
                     f"{self._describe()} is written, but its elements overlap. Pass a contiguous array."
                 )
-            extent += stride * (size - 1)
 
     def _describe(self) -> str:
         return f"{self.name} (shape {show(self.shape)}, element strides {show(self.strides)})"
@@ -144,6 +148,6 @@ def real(name: str, value: Any) -> float:
 
 def flag(name: str, value: Any) -> bool:
     """True, False, 1 or 0, NumPy's included."""
-    scalar = isinstance(value, numbers.Integral) or type(value).__module__ == "numpy" and value.shape == ()
+    scalar = isinstance(value, numbers.Integral) or (type(value).__module__ == "numpy" and value.shape == ())
     require(scalar and value in (0, 1), f"{name} must be True or False, not {value!r}.")
     return bool(value)

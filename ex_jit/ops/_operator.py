@@ -9,17 +9,19 @@ from typing import Any, ClassVar, NamedTuple, Self
 from ex_jit import paths
 from ex_jit.errors import ArgumentError
 from ex_jit.hardware import Hardware
-from ex_jit.ops._arrays import as_argument, describe
+from ex_jit.ops._arrays import for_kernel, named_view, scratch_model
 from ex_jit.ops._dispatch_form import DispatchForm
-from ex_jit.ops._layout import Layout, Spec, require
+from ex_jit.ops._layout import Spec
 from ex_jit.registry import Factor, Tuning
 from ex_jit.runtime import trace
 from ex_jit.runtime.kernel import Kernel
 from ex_jit.runtime.module import Module
 from ex_jit.runtime.stream import Stream
-from ex_jit.runtime.views import new_array
+from ex_jit.runtime.views import View, new_array
 
 Variant = tuple[str | int, ...]
+
+_NO_BUFFER = View.at(0, (), "uint8")
 
 
 class Plan(NamedTuple):
@@ -93,10 +95,8 @@ class Operator(ABC):
         try:
             buffers = self.form.read((output, input, *aux), dims)
             specs, options = self.from_dims(*dims)
-            arguments = {name: as_argument(name, buffer, stream) for name, buffer in buffers.items()}
-            layouts = {
-                name: self._layout_in_call(name, spec, arguments.get(name)) for name, spec in specs.items()
-            }
+            views = {name: named_view(name, buffers[name], stream) for name in specs if name in buffers}
+            layouts = {name: self.form.layout(name, spec, views.get(name)) for name, spec in specs.items()}
             plan = self.plan(*map(layouts.get, self.arrays), *options)
             for name, spec in plan.results.items():
                 result = layouts[name]
@@ -105,21 +105,13 @@ class Operator(ABC):
                 result.expect_writable()
         except ArgumentError as error:
             raise self.refusal(error) from None
-        scratch = [new_array(None, *spec, stream) for spec in plan.scratch]
-        plan.launch(stream, *map(arguments.get, (*self.arrays, *plan.results)), *scratch)
+        arguments = [for_kernel(views.get(name)) for name in (*self.arrays, *plan.results)]
+        like = scratch_model(next(iter(views.values()), _NO_BUFFER), stream)
+        plan.launch(stream, *arguments, *(new_array(like, *spec, stream) for spec in plan.scratch))
 
     @classmethod
     def refusal(cls, error: ArgumentError) -> ArgumentError:
         return ArgumentError(f"{cls.name}: {error}")
-
-    def _layout_in_call(self, name: str, spec: Spec, argument: Any) -> Layout | None:
-        if argument is not None:
-            return self.form.layout(name, spec, describe(name, argument, bare_dtype=spec.dtype))
-        if self.form.may_be_null(name):
-            return None
-        # An empty array's address is null.
-        require(0 in spec.shape, f"{name} must not be null. The form is `{self.form.text}`.")
-        return Layout.dense(name, *spec)
 
 
 def kernel_module(file: str, **defines: int) -> Module:

@@ -1,14 +1,14 @@
 """The process-wide registry, and the decorator that adds to it."""
 
-import threading
 from typing import TypeVar
 
 from ex_jit.registry import sources
 from ex_jit.registry.registry import Registry
+from ex_jit.runtime.locks import ForkSafeLock
 
 GetFactor = TypeVar("GetFactor", bound=sources.GetFactor)
 
-_lock = threading.Lock()
+_lock = ForkSafeLock()
 _default: Registry | None = None
 
 

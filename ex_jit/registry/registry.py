@@ -1,10 +1,7 @@
 """A set of factors: loading, lookup and dispatch."""
 
 import operator
-import os
 import sys
-import threading
-import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
@@ -14,7 +11,9 @@ from ex_jit.registry import arguments, sources
 from ex_jit.registry.records import Factor
 from ex_jit.registry.sources import FactorSource, PathLike
 from ex_jit.registry.table import Entry, Table, duplicate
-from ex_jit.runtime.device import Device, get_device
+from ex_jit.runtime.device import Device
+from ex_jit.runtime.locks import ForkSafeLock
+from ex_jit.runtime.lookup import get_device
 from ex_jit.runtime.views import stream_for
 
 
@@ -27,14 +26,13 @@ class Registry:
 
     def __init__(self, device: Device | str | None = None) -> None:
         self._device = device
-        self._lock = threading.RLock()
+        self._lock = ForkSafeLock()
         self._closed = False
         # Replaced, never changed: a table is up to date if it was made from this very tuple.
         self._sources: tuple[FactorSource, ...] = ()
-        self._tables: weakref.WeakKeyDictionary[Device, tuple[object, Table]] = weakref.WeakKeyDictionary()
+        self._tables: dict[Device, tuple[object, Table]] = {}
         self._uses_engines = False
         self._engines: dict[str, list[FactorSource]] = {}
-        _registries.add(self)
 
     def load(self, path: PathLike, id: int | None = None) -> Factor:
         """Load a factor file, or replace the factor that it gave before. `id` is the one it must have."""
@@ -205,6 +203,7 @@ class Registry:
             entries = [*(old for old in entries if not _supersedes(entry, old)), entry]
             _log_load(entry, device)
         table = Table(entries, current, dict.fromkeys([*table.problems, *engine_problems, *failures]))
+        self._tables = {other: kept for other, kept in self._tables.items() if not other._closed}
         self._tables[device] = current, table
         if engine_problems:
             log.warn_once(
@@ -235,16 +234,6 @@ class Registry:
 
 
 _NO_TABLE = (None, Table())
-_registries: weakref.WeakSet[Registry] = weakref.WeakSet()
-
-
-def _renew_locks() -> None:
-    """The thread that held a lock does not exist in a forked child."""
-    for registry in _registries:
-        registry._lock = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_renew_locks)
 
 
 def _key(name_or_id: Any) -> str | int:

@@ -13,10 +13,24 @@ def rig_on(spec, monkeypatch):
     rig.check_untouched()
 
 
-@pytest.fixture(params=TUNINGS)
+def _name_of(request):
+    """The parameter, unless it is "gpu": then the real GPU's name, or a skip where there is none."""
+    return str(request.getfixturevalue("gpu")) if request.param == "gpu" else request.param
+
+
+_REAL_GPU = pytest.param("gpu", marks=pytest.mark.gpu)
+
+
+@pytest.fixture(params=[*TUNINGS, _REAL_GPU])
 def rig(request, monkeypatch):
-    """Once for each tuning."""
-    yield from rig_on(request.param, monkeypatch)
+    """Once for each tuning, and on a real GPU."""
+    yield from rig_on(_name_of(request), monkeypatch)
+
+
+@pytest.fixture(params=[*TUNINGS, "opencl:0", _REAL_GPU])
+def lidar_rig(request, monkeypatch):
+    """The LiDAR operators exist for OpenCL too."""
+    yield from rig_on(_name_of(request), monkeypatch)
 
 
 @pytest.fixture

@@ -10,9 +10,11 @@ When the test ends, the `rig` fixture checks that no guard byte, no byte between
 """
 
 import math
+import mmap
 
 import ml_dtypes
 import numpy as np
+import pytest
 
 import ex_jit
 
@@ -27,6 +29,8 @@ TUNINGS = ("cpu:sm_70", "cpu:sm_80", "cpu:sm_90")
 ELEMENT_TOLERANCES = {F32: (1e-5, 1e-5), F16: (2e-3, 1e-4), BF16: (1.6e-2, 1e-4)}
 ROW_TOLERANCES = {F16: 5e-3, BF16: 3e-2}
 
+_MAP_NORESERVE = 0x4000
+_UNRESERVED = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
 _GUARD_BYTES = 64
 # Every float dtype reads these bytes as NaN, so a stray read spoils a result. No index is this large.
 _FILLER = np.array([0xFE, 0x7F], U8)
@@ -140,9 +144,7 @@ def assert_elementwise(got, reference, tolerance=None):
     good = np.where(np.isfinite(wanted), close, (found == wanted) | (np.isnan(found) & np.isnan(wanted)))
     if not good.all():
         first = tuple(np.argwhere(~good)[0].tolist())
-        raise AssertionError(
-            f"{(~good).sum()} of {good.size} differ. At {first}: {found[first]}, not {wanted[first]}"
-        )
+        raise AssertionError(f"{(~good).sum()} differ. At {first}: {found[first]}, not {wanted[first]}")
 
 
 def assert_rowwise(got, reference, tolerance=None, row_axes=1):
@@ -158,12 +160,31 @@ def assert_rowwise(got, reference, tolerance=None, row_axes=1):
     good = error <= allowed
     if not good.all():
         first = tuple(np.argwhere(~good)[0].tolist())
-        raise AssertionError(
-            f"{(~good).sum()} rows differ. Row {first}: error {error[first]}, over {allowed[first]}"
-        )
+        raise AssertionError(f"{(~good).sum()} differ. Row {first}: {error[first]} > {allowed[first]}")
 
 
 def assert_same_bits(got, wanted):
     assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
     bits = f"u{got.dtype.itemsize}"
     np.testing.assert_array_equal(got.view(bits), wanted.view(bits))
+
+
+def assert_refused(function, arguments, changes, message):
+    """With `changes` made to a good call's keyword `arguments`, it raises and writes to no array."""
+    arguments = {**arguments, **changes}
+    arrays = {name: value for name, value in arguments.items() if isinstance(value, np.ndarray)}
+    before = {name: array.tobytes() for name, array in arrays.items()}
+    with pytest.raises(ex_jit.ArgumentError, match=f"^{function.__name__}: .*{message}"):
+        function(**arguments)
+    assert before == {name: array.tobytes() for name, array in arrays.items()}
+
+
+def read_only(array):
+    array.flags.writeable = False
+    return array
+
+
+def sparse_zeros(shape, dtype):
+    """An array of gigabytes that takes up only the pages which are touched."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    return np.frombuffer(mmap.mmap(-1, size, flags=_UNRESERVED), dtype).reshape(shape)
