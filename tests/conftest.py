@@ -6,6 +6,8 @@ import pytest
 
 from ex_jit import log, settings
 
+pytest_plugins = ["tests.standin.plugin"]
+
 
 @pytest.fixture(scope="session")
 def shared_cache(tmp_path_factory):

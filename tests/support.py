@@ -1,9 +1,13 @@
 """Helpers that tests of several packages share."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
 
 
 def child_environment(**variables):
@@ -32,3 +36,10 @@ def run_python(code, **options):
 
 def run_cli(*arguments, **options):
     return run_process(["-m", "ex_jit", *arguments], **options)
+
+
+def code_blocks(page):
+    """The language, file name (or None) and text of each fenced block of a Markdown page."""
+    for language, text in re.findall(r"^```(\w*)\n(.*?)^```$", page.read_text(), flags=re.M | re.S):
+        named = re.match(r"(?://|#) ([\w./-]+\.\w+|Dockerfile)\n", text)
+        yield language, named and named[1], text

@@ -185,7 +185,7 @@ class Driver(ABC):
         """Free or unmap a buffer that no queued work uses."""
 
     def free_after(self, buffer: Buffer, streams: Collection[int]) -> bool:
-        """Queue the free behind the work on `streams`. If it returns False, the runtime waits and calls `free`."""
+        """Queue the free behind the work on `streams`. After False, the runtime waits and calls `free`."""
         return False
 
     @abstractmethod
@@ -237,7 +237,7 @@ class Driver(ABC):
         return
 
     def record(self, stream: int, timed: bool) -> Any:
-        """A new event that completes with the work queued so far. Only `timed` ones are given to `elapsed_ms`."""
+        """A new event that completes with the work queued so far. `elapsed_ms` gets only `timed` ones."""
         return time.perf_counter()
 
     def event_done(self, event: Any) -> bool:

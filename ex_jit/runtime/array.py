@@ -104,7 +104,7 @@ class Array(Owner):
         self._device._check_open()
         if self._memory != "exportable" or not self._buffer.nbytes:
             raise DeviceError(
-                f"dmabuf() needs exportable memory, and this is {self._buffer.nbytes} bytes of {self._memory} "
+                f"dmabuf() needs exportable memory, not {self._buffer.nbytes} bytes of {self._memory} "
                 "memory. Allocate with device.empty(shape, dtype, memory='exportable')."
             )
         descriptor = self._device._driver.dmabuf(self._buffer)

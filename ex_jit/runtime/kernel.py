@@ -34,6 +34,8 @@ class Kernel(Swappable):
     dependent=False)` checks the arguments against the C++ signature and queues the launch.
     """
 
+    _launched: bool
+
     def __init__(self, _module: "Module", _name: str) -> None:
         self._module = _module
         self._name = _name
@@ -176,7 +178,7 @@ class Kernel(Swappable):
         with self._swapping:
             self._loaded: dict[Device, LoadedKernel] = {}
             self._fast_paths: dict[Any, FastPath] = {}
-            self._launched: bool = False
+            self._launched = False
             self._call_through(self._check_and_launch)
 
     def _record(self, hardware: Hardware) -> None:

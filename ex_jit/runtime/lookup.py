@@ -68,7 +68,7 @@ def _default() -> Device:
 
     log.warn_once(
         "no GPU",
-        f"{explain_absence()} Kernels will run on the CPU device, which is slow. "
-        "Set EX_JIT_DEVICE=cpu to choose that, or EX_JIT_DEVICE=cuda to make a missing GPU an error.",
+        f"There is no GPU, so kernels will run on the CPU device, which is slow. {explain_absence()} "
+        "EX_JIT_DEVICE=cuda makes a missing GPU an error.",
     )
     return get_device("cpu")

@@ -54,8 +54,8 @@ class Unit:
         if not compiler.accepts(source):
             raise CompileError(
                 f"{source.name} cannot run on {hardware.name}, which takes {compiler.language} "
-                f"({', '.join(compiler.suffixes)}). Choose a device for {source.suffix} files with device= or "
-                "EX_JIT_DEVICE; `ex-jit info` lists the devices."
+                f"({', '.join(compiler.suffixes)}). Choose a device for {source.suffix} files with device= "
+                "or EX_JIT_DEVICE; `ex-jit info` lists the devices."
             )
         snapshot = self._snapshots.get(type(compiler)) or compiler.read(source)
         return Job(snapshot=snapshot, hardware=hardware, instantiation=self._instantiation)

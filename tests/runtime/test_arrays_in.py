@@ -1,0 +1,157 @@
+"""Other libraries' arrays as arguments. The stand-in runs only what is waited for, which shows the ordering."""
+
+import weakref
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import ex_jit
+from ex_jit.runtime import kernel as kernel_module
+from tests.runtime import producers
+from tests.runtime.kernels import kernel
+from tests.runtime.producers import DlpackArray, InterfaceArray, handle_of
+
+FOUR = {"grid": 1, "block": 4}
+
+
+@pytest.fixture
+def x(gpu0):
+    return gpu0.zeros(4, "f4")
+
+
+@pytest.fixture(params=["torch", "cupy"])
+def framework(request, monkeypatch):
+    if request.param == "torch":
+        return producers.install_torch(monkeypatch), producers.Tensor
+    return producers.install_cupy(monkeypatch), producers.CupyArray
+
+
+def test_launch_follows_the_frameworks_current_stream(gpu0, x, framework):
+    (library, wrap), add = framework, kernel("add")
+    streams = [gpu0.stream(), gpu0.stream()]
+    bound = add.bind(wrap(x), 1.0, **FOUR)
+    for turn, stream in enumerate([streams[0]] * 4 + [streams[1]] * 3 + [streams[0]], start=1):
+        library.current = handle_of(stream)
+        add(wrap(x), 1.0, **FOUR)
+        bound()
+        assert x.numpy(stream=stream).tolist() == [2 * turn] * 4
+
+
+def test_another_stream_waits_for_the_frameworks_and_keeps_the_array(gpu0, x, framework, standin):
+    (library, wrap), add = framework, kernel("add")
+    theirs, ours = gpu0.stream(), gpu0.stream()
+    library.current = handle_of(theirs)
+    for turn in range(1, 5):
+        array = wrap(x)
+        alive = weakref.ref(array)
+        with standin.gate(theirs):
+            add(x, 1.0, stream=theirs, **FOUR)
+            add(array, 1.0, stream=ours, **FOUR)
+            del array
+            assert alive() is not None
+        assert x.numpy(stream=ours).tolist() == [2 * turn] * 4
+        assert alive() is None
+
+
+def test_tensors_take_the_fast_path_and_are_still_checked(gpu0, x, monkeypatch):
+    producers.install_torch(monkeypatch)
+    add, strided, tensor = kernel("add"), kernel("add_strided"), producers.Tensor
+    with mock.patch.object(kernel_module, "Call", wraps=kernel_module.Call) as full_checks:
+        for _ in range(10):
+            add(tensor(x), 1.0, **FOUR)
+            strided(ex_jit.unchecked(tensor(x, step=2)), 2, 1.0, grid=1, block=2)
+    assert full_checks.call_count == 4
+    with pytest.raises(ex_jit.ArgumentError, match="float64"):
+        add(tensor(gpu0.zeros(4, "f8")), 1.0, **FOUR)
+    with pytest.raises(ex_jit.ArgumentError, match="C-contiguous"):
+        add(tensor(x, step=2), 1.0, **FOUR)
+    elsewhere = ex_jit.get_device("cuda:1").zeros(4, "f4")
+    add(tensor(elsewhere), 7.0, **FOUR)
+    assert (x.numpy().tolist(), elsewhere.numpy().tolist()) == ([20, 10, 20, 10], [7] * 4)
+
+
+def test_dlpack_producer_is_told_the_stream(gpu0, x):
+    add, stream, array = kernel("add"), gpu0.stream(), DlpackArray(x)
+    add(array, 1.0, **FOUR)
+    add(array, 1.0, stream=stream, **FOUR)
+    assert array.streams == [1, handle_of(stream)]
+    assert x.numpy().tolist() == [2] * 4
+
+
+def test_interface_stream_is_ordered_both_ways(gpu0, x):
+    saxpy, theirs, ours = kernel("saxpy"), gpu0.stream(), gpu0.stream()
+    kernel("add")(x, 3.0, stream=theirs, **FOUR)
+    array = InterfaceArray(x, stream=handle_of(theirs))
+    saxpy(2.0, array, None, array, 4, stream=ours, **FOUR)
+    assert x.numpy(stream=theirs).tolist() == [6] * 4
+
+
+def test_interface_finds_its_gpu(gpu0):
+    x = ex_jit.get_device("cuda:1").zeros(4, "f4")
+    kernel("add")(InterfaceArray(x, strides=(4,)), 1.0, **FOUR)
+    assert x.numpy().tolist() == [1] * 4
+    with pytest.raises(ex_jit.ArgumentError, match="cuda:1"):
+        kernel("add")(InterfaceArray(x), 1.0, device=gpu0, **FOUR)
+
+
+@pytest.mark.parametrize("wrap", [DlpackArray, InterfaceArray])
+@pytest.mark.parametrize("bind", [False, True])
+def test_producer_is_kept_until_its_work_is_done(gpu0, x, standin, wrap, bind):
+    array, add = wrap(x), kernel("add")
+    alive = weakref.ref(array)
+    add.load(gpu0)
+    with standin.gate():
+        add.bind(array, 1.0, **FOUR)() if bind else add(array, 1.0, **FOUR)
+        del array
+        assert alive() is not None
+    gpu0.synchronize()
+    assert alive() is None
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"stream": 0}, "forbids"),
+        ({"mask": object()}, "mask"),
+        ({"strides": (8,), "shape": (2,)}, "C-contiguous"),
+        ({"typestr": "<f8", "shape": (2,)}, "float64"),
+        ({"typestr": "nonsense"}, "malformed"),
+        ({"data": (4096, False)}, "on no GPU"),
+    ],
+    ids=str,
+)
+def test_bad_interface_is_refused(x, changes, reason):
+    with pytest.raises(ex_jit.ArgumentError, match=reason):
+        kernel("add")(InterfaceArray(x, **changes), 1.0, **FOUR)
+
+
+def test_read_only_interface_needs_const(x):
+    array = InterfaceArray(x, data=(x.ptr, True))
+    kernel("at_const_f32")(array, **FOUR)
+    with pytest.raises(ex_jit.ArgumentError, match="read-only"):
+        kernel("at_f32")(array, **FOUR)
+
+
+def test_host_dlpack_producer_is_a_host_array(device):
+    host = np.zeros(4, "f4")
+    kernel("add")(DlpackArray(host), 1.0, device=device, **FOUR)
+    assert host.tolist() == [1] * 4
+
+
+@pytest.mark.parametrize("wrap", [DlpackArray, InterfaceArray])
+def test_copies_take_other_libraries_arrays(gpu0, wrap):
+    source = gpu0.array(np.arange(4.0))
+    for name in ("cuda:0", "cuda:1", "cpu"):
+        assert ex_jit.get_device(name).array(wrap(source)).numpy().tolist() == [0, 1, 2, 3]
+
+
+def test_foreign_streams_by_handle_and_by_protocol(gpu0, x, raw_stream):
+    class Foreign:
+        def __cuda_stream__(self):
+            return 0, raw_stream
+
+    add = kernel("add")
+    for turn, stream in enumerate([raw_stream] * 4 + [Foreign()] * 3, start=1):
+        add(x, 1.0, stream=stream, **FOUR)
+        assert x.numpy(stream=raw_stream).tolist() == [turn] * 4

@@ -1,0 +1,125 @@
+"""The generated launch gives what the full check would, and common calls really take it."""
+
+import functools
+import gc
+import random
+import sys
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import ex_jit
+from ex_jit.runtime import kernel as kernel_module
+from tests.runtime.kernels import kernel
+
+
+@pytest.fixture
+def full_checks():
+    with mock.patch.object(kernel_module, "Call", wraps=kernel_module.Call) as counted:
+        yield counted
+
+
+def test_kernel_has_the_quick_calling_convention():
+    have_vectorcall = 1 << 11
+    assert ex_jit.Kernel.__flags__ & have_vectorcall, sys.version
+
+
+def test_common_calls_skip_the_full_check(device, full_checks):
+    saxpy, stream = kernel("saxpy"), device.stream()
+    x = device.array(np.ones(8, "f4"))
+    for where in [{}, {"stream": stream}, {"device": device}] * 2:
+        saxpy(1.0, x, x, device.empty(8, "f4"), 8, grid=1, block=8, **where)
+    full_checks.reset_mock()
+    for count, where in enumerate([{}, {"stream": stream}, {"device": device}, {"cooperative": False}] * 2):
+        out = device.zeros(8, "f4")
+        y = [None, x, ex_jit.unchecked(x), ex_jit.unchecked(x.ptr)][count % 4]
+        saxpy(np.float32(count), x, y, out, np.int64(8), grid=(count + 1, 1), block=300 + count, **where)
+        assert out.numpy().tolist() == [count + (y is not None)] * 8
+    assert full_checks.call_count == 0
+
+
+def test_random_calls_all_get_their_own_shape_and_stream(standin):
+    chance = random.Random(7)
+    geometry = kernel("geometry")
+    devices = [ex_jit.get_device(name) for name in ("cpu", "cuda:0", "cuda:1")]
+    streams = {device: [None, device.stream(), device.stream()] for device in devices}
+    outs = {device: device.zeros(3, "i4") for device in devices}
+    device = devices[0]
+    for _ in range(300):
+        device = chance.choice(devices) if chance.random() < 0.2 else device
+        stream, out = chance.choice(streams[device]), outs[device]
+        x, y, block = chance.choice([1, 2]), chance.choice([1, 2]), chance.choice([1, 2])
+        geometry(out, grid=x if y == 1 else (x, y), block=block, stream=stream)
+        # Only this stream is waited for, so a launch on another would not have run.
+        assert out.numpy(stream=stream or 0).tolist() == [x, y, block]
+
+
+def warmed(name, *args, **launch):
+    warm = kernel(name)
+    for _ in range(4):
+        warm(*args, **launch)
+    return warm
+
+
+def test_warm_kernel_still_counts_arguments():
+    x = ex_jit.get_device().zeros(1, "f4")
+    add = warmed("add", x, 1.0, grid=1, block=1)
+    for args in [(), (x,), (x, 1.0, 1.0)]:
+        with pytest.raises(ex_jit.ArgumentError, match=f"takes 2 arguments, but got {len(args)}"):
+            add(*args, grid=1, block=1)
+    with pytest.raises(TypeError, match="shared_mem"):
+        add(x, 1.0, grid=1, block=1, shared_mem=0)
+    add(x, 1.0, grid=0, block=1)
+    assert x.numpy().tolist() == [4]
+
+
+def test_warm_kernel_refuses_mixed_devices_and_read_only_arrays():
+    first, second = ex_jit.get_device("cpu"), ex_jit.get_device("cpu:sm_70")
+    x, other = first.zeros(1, "f4"), second.zeros(1, "f4")
+    saxpy = warmed("saxpy", 1.0, x, x, x, 1, grid=1, block=1)
+    with pytest.raises(ex_jit.ArgumentError, match="cpu:sm_70"):
+        saxpy(1.0, x, other, x, 1, grid=1, block=1)
+    with pytest.raises(ex_jit.ArgumentError, match="cpu:sm_70"):
+        saxpy(1.0, x, x, x, 1, grid=1, block=1, stream=second.stream())
+    frozen = first.map_host(np.frombuffer(bytes(4), "f4"))
+    saxpy(1.0, frozen, frozen, x, 1, grid=1, block=1)
+    with pytest.raises(ex_jit.ArgumentError, match="read-only"):
+        saxpy(1.0, x, x, frozen, 1, grid=1, block=1)
+
+
+def test_call_with_no_array_follows_the_default_device(standin):
+    ex_jit.configure(device="cuda:0")
+    at = warmed("at_f32", ex_jit.get_device().zeros(1, "f4"), grid=1, block=1)
+    for _ in range(3):
+        at(None, grid=1, block=1)
+    launched = len(standin.launches)
+    ex_jit.configure(device="cpu")
+    at(None, grid=1, block=1)
+    assert len(standin.launches) == launched == 7
+
+
+def test_warm_kernel_keeps_no_array_or_stream_alive(standin):
+    device = ex_jit.get_device("cuda")
+    add = warmed("add", device.zeros(1, "f4"), 1.0, grid=1, block=1)
+    gc.collect()
+    device.synchronize()
+    before = standin.handles()
+    x, stream = device.zeros(1, "f4"), device.stream()
+    for _ in range(4):
+        add(x, 1.0, grid=1, block=1, stream=stream)
+    del x, stream
+    device.synchronize()
+    assert standin.handles() == before
+
+
+def test_kernel_works_in_a_partial_and_in_a_class_body():
+    add, x = kernel("add"), ex_jit.get_device().zeros(1, "f4")
+
+    class Model:
+        step = add
+
+    for _ in range(3):
+        functools.partial(add, x, grid=1, block=1)(1.0)
+        Model().step(x, 1.0, grid=1, block=1)
+    assert x.numpy().tolist() == [6]

@@ -1,0 +1,85 @@
+"""A real PyTorch, with tensors on the host."""
+
+import gc
+
+import numpy as np
+import pytest
+
+import ex_jit
+from ex_jit.runtime import tensors
+from tests.runtime.kernels import kernel
+from tests.support import ROOT, code_blocks
+
+pytestmark = pytest.mark.torch
+FOUR = {"grid": 1, "block": 4}
+
+
+@pytest.fixture
+def torch():
+    import torch
+
+    return torch
+
+
+def test_small_floats_and_tensors_that_require_grad(torch, device):
+    where = "cuda" if device._is_gpu and torch.cuda.is_available() else "cpu"
+    out = torch.nn.Parameter(torch.zeros(4, device=where))
+    a = torch.tensor([1, 2, 3, 4], dtype=torch.bfloat16, device=where, requires_grad=True)
+    b = torch.tensor([0.5, 1, 2, 448], device=where).to(torch.float8_e4m3fn)
+    widen = kernel("widen")
+    for _ in range(4):
+        widen(out, a, b, device=device, **FOUR)
+    assert out.tolist() == [1.5, 3, 5, 452]
+
+
+def test_views_are_passed_at_their_offset(torch, device):
+    whole = torch.zeros(8)
+    kernel("add")(whole[4:], 1.0, device=device, **FOUR)
+    kernel("add_strided")(ex_jit.unchecked(whole[::2]), 2, 10.0, device=device, **FOUR)
+    assert whole.tolist() == [10, 0, 10, 0, 11, 1, 11, 1]
+
+
+def test_wrong_tensors_are_refused(torch):
+    for name, tensor, reason in [
+        ("f32", torch.zeros(4, dtype=torch.float64), "float64"),
+        ("half", torch.zeros(4, dtype=torch.bfloat16), "bfloat16"),
+        ("f32", torch.zeros(2, 3).T, "C-contiguous"),
+        ("f32", torch.zeros(1).expand(4), "C-contiguous"),
+        ("f32", torch.zeros(4, device="meta"), "meta"),
+        ("f32", torch.zeros(4).to_sparse(), "dense"),
+        ("complex", torch.zeros(4, dtype=torch.complex64).conj(), "resolve_conj"),
+    ]:
+        with pytest.raises(ex_jit.ArgumentError, match=reason):
+            kernel(f"at_{name}")(tensor, **FOUR)
+    with pytest.raises(ex_jit.ArgumentError, match="expected an integer"):
+        kernel("echo_i32")(0, torch.ones(1, dtype=torch.int32), None, **FOUR)
+
+
+def test_quick_check_passes_only_tensors_like_its_sample(torch):
+    address_of = tensors.checker(torch.zeros(4, dtype=torch.complex64), 16)
+    good = torch.zeros(9, dtype=torch.complex64)
+    assert address_of(good) == good.data_ptr()
+    for other in [good[1:], good[::2], good.conj(), good.to("meta"), torch.zeros(4), np.zeros(4, "c8"), None]:
+        with pytest.raises(LookupError):
+            address_of(other)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float8_e4m3fn", "bool"])
+def test_from_dlpack_shares_memory_and_keeps_it(torch, dtype):
+    array = ex_jit.get_device().zeros((2, 2), getattr(torch, dtype))
+    tensor = torch.from_dlpack(array)
+    assert (tensor.dtype, tensor.shape) == (getattr(torch, dtype), (2, 2))
+    array.copy_from(np.ones((2, 2), array.dtype))
+    del array
+    gc.collect()
+    assert tensor.float().tolist() == [[1, 1], [1, 1]]
+
+
+def test_custom_op_of_the_manual(torch):
+    (example,) = [text for _, file, text in code_blocks(ROOT / "docs/devices.md") if file == "custom_op.py"]
+    namespace = {}
+    exec(example, namespace)
+    x = torch.arange(4.0, requires_grad=True)
+    y = torch.compile(lambda x: namespace["cube"](x) + 1, backend="aot_eager", fullgraph=True)(x)
+    y.sum().backward()
+    assert (y.tolist(), x.grad.tolist()) == ([1, 2, 9, 28], [0, 3, 12, 27])

@@ -1,0 +1,58 @@
+"""Runs every example in the README and the manual.
+
+A page's `python` and `sh` blocks run in order in one empty folder, the Python ones in one namespace. A block
+whose first line is a comment holding only a file name is written to that file instead.
+"""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import ROOT, code_blocks, run_process
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def script_for(page):
+    steps = ["import pathlib as _pathlib, subprocess as _subprocess"]
+    for language, file, text in code_blocks(page):
+        if file:
+            steps.append(f"_pathlib.Path({file!r}).parent.mkdir(parents=True, exist_ok=True)")
+            steps.append(f"_pathlib.Path({file!r}).write_text({text!r})")
+        elif language == "python":
+            steps.append(text)
+        # The set-up commands are what runs this suite.
+        elif language == "sh" and "tools/" not in text:
+            steps.append(f"_subprocess.run(['bash', '-euc', {text!r}], check=True)")
+    return "\n".join(steps) if len(steps) > 1 else None
+
+
+@pytest.mark.parametrize("page", filter(script_for, PAGES), ids=lambda page: page.name)
+def test_examples_run(page, tmp_path):
+    (tmp_path / "page.py").write_text(script_for(page))
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    # Examples clear and prune, so they get a cache of their own.
+    result = run_process(["page.py"], cwd=tmp_path, PATH=path, EX_JIT_CACHE_DIR=tmp_path / "page-cache")
+    assert "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.S)
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / file if file else page
+        assert target.exists(), f"{page.name} links to {file}"
+        assert not anchor or anchor in anchors(target), f"{page.name} links to {file}#{anchor}"
+
+
+def test_readme_lists_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def anchors(page: Path):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), flags=re.M)
+    return {re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings}

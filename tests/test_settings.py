@@ -1,0 +1,86 @@
+import logging
+import os
+
+import pytest
+
+import ex_jit
+from ex_jit import hardware, log, paths, settings
+
+
+def test_configure_wins_over_the_environment_until_it_is_undone(monkeypatch):
+    monkeypatch.setenv("EX_JIT_COMPILE", " Never ")
+    assert settings.compile_mode() == "never"
+    ex_jit.configure(compile="warn")
+    assert settings.compile_mode() == "warn"
+    ex_jit.configure(compile=None)
+    assert settings.compile_mode() == "never"
+
+
+@pytest.mark.parametrize(
+    ("given", "size"), [(4096, 4096), ("2GiB", 2 << 30), ("500 mb", 500_000_000), ("1.5KiB", 1536), ("0", 0)]
+)
+def test_sizes(given, size):
+    ex_jit.configure(cache_max_size=given)
+    assert settings.cache_max_size() == size
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"cache_max_size": "-1"},
+        {"compile": "no"},
+        {"compile_timeout": "nan"},
+        {"cache_dir": 3},
+        {"cache": ""},
+    ],
+    ids=str,
+)
+def test_wrong_setting_is_named_and_changes_nothing(wrong):
+    with pytest.raises(ex_jit.ArgumentError, match=next(iter(wrong))):
+        ex_jit.configure(cpu_checks="all", **wrong)
+    assert settings.cpu_checks() == "memory"
+
+
+def test_problems_of_the_environment(monkeypatch):
+    monkeypatch.setenv("EX_JIT_CPU_CHECKS", "some")
+    monkeypatch.setenv("EX_JIT_CACHE_DIRECTORY", "/x")
+    invalid, unknown = settings.problems()
+    assert invalid == "EX_JIT_CPU_CHECKS is not valid: 'some' is none of memory, all."
+    assert unknown.endswith("Did you mean EX_JIT_CACHE_DIR?")
+
+
+def test_lists_of_folders(monkeypatch, tmp_path):
+    monkeypatch.setenv("EX_JIT_CACHE_READONLY", f"/a{os.pathsep}{os.pathsep}/b")
+    assert settings.cache_readonly() == ("/a", "/b")
+    ex_jit.configure(cache_readonly=[tmp_path])
+    assert settings.cache_readonly() == (str(tmp_path),)
+
+
+def test_default_cache_folder(monkeypatch):
+    monkeypatch.delenv("EX_JIT_CACHE_DIR")
+    monkeypatch.setattr(paths, "CHECKOUT", "/checkout")
+    assert settings.cache_dir() == "/checkout/cache"
+    monkeypatch.setattr(paths, "CHECKOUT", None)
+    monkeypatch.setenv("XDG_CACHE_HOME", "/caches")
+    assert settings.cache_dir() == "/caches/ex-jit"
+    monkeypatch.setenv("XDG_CACHE_HOME", "relative")
+    monkeypatch.setenv("HOME", "/home/me")
+    assert settings.cache_dir() == "/home/me/.cache/ex-jit"
+
+
+def test_log_goes_to_standard_error_only_on_request(capsys, caplog):
+    with caplog.at_level(logging.INFO, "ex_jit"):
+        log.info("to the program's own handlers")
+    ex_jit.configure(log="info")
+    log.info("shown")
+    log.debug("too detailed")
+    ex_jit.configure(log=None)
+    log.info("hidden")
+    assert capsys.readouterr().err == "ex-jit: shown\n"
+    assert caplog.messages[0] == "to the program's own handlers"
+
+
+@pytest.mark.parametrize("arch", ["80", "sm_8", "sm_60", "sm_80a", "sm_90f", "compute_80", "sm_８０", 80])  # noqa: RUF001
+def test_wrong_architecture(arch):
+    with pytest.raises(ex_jit.ArgumentError, match="sm_"):
+        hardware.describe(arch)
