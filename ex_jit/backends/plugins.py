@@ -121,7 +121,7 @@ def _import_file(path: str) -> types.ModuleType:
     module = types.ModuleType(f"ex_jit_plugin_{len(_by_origin)}")
     module.__file__ = path
     with open(path, "rb") as file:
-        code = compile(file.read(), path, "exec")
+        code = compile(file.read(), path, "exec", dont_inherit=True)
     sys.modules[module.__name__] = module
     exec(code, module.__dict__)
     return module

@@ -90,7 +90,8 @@ class Checks:
         @contextmanager
         def using(feature: str) -> Iterator[None]:
             if feature in lacks:
-                with pytest.raises(ex_jit.DeviceError):
+                # A language with no module variables has no way to declare the one that is asked for.
+                with pytest.raises(ex_jit.ExJitError if feature == "variables" else ex_jit.DeviceError):
                     yield
             else:
                 yield

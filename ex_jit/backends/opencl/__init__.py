@@ -1,8 +1,10 @@
 """The OpenCL back end, on pyopencl. That is optional and slow to import, so it waits for the first use."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from ex_jit import paths
 from ex_jit.backends.contract import Backend, Driver
 from ex_jit.backends.opencl.compiler import OpenCLCompiler
 from ex_jit.errors import DeviceError
@@ -26,6 +28,9 @@ class OpenCLBackend(Backend):
         from ex_jit.backends.opencl.driver import OpenCLDriver
 
         return OpenCLDriver(_survey()[0][int(device)])
+
+    def engine(self) -> Iterable[str]:
+        return [os.path.join(paths.KERNEL_SRC, "opencl")]
 
 
 def _survey() -> tuple[list[Any], list[str]]:

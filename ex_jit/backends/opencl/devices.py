@@ -5,8 +5,13 @@ from functools import cache
 
 import pyopencl as cl
 
+from ex_jit.backends.opencl.failures import guarded
 from ex_jit.errors import DeviceError
 from ex_jit.hardware import Hardware
+
+# pyopencl's public Program adds a cache, an include folder and options from the environment, none of which
+# ex-jit's key would cover.
+RawProgram = cl._cl._Program
 
 _NO_DRIVER = (
     "No OpenCL driver offers a device. Install your vendor's driver, or PoCL to run on the CPU: "
@@ -15,6 +20,7 @@ _NO_DRIVER = (
 
 
 @cache
+@guarded
 def survey() -> tuple[list[cl.Device], list[str]]:
     """The usable devices, accelerators before CPUs, and the reason for each one that is left out."""
     usable, problems = [], []
@@ -64,11 +70,12 @@ def _version(device: cl.Device) -> tuple[int, int]:
 @cache
 def describe(device: cl.Device) -> Hardware:
     platform = device.platform
+    kind = "cpu" if device.type & cl.device_type.CPU else "gpu"
     versions = (platform.name, platform.version, device.version, f"driver {device.driver_version}")
     return Hardware(
         name=device.name.strip(),
         platform="opencl",
-        arch="cl_" + "_".join(re.findall(r"[a-z0-9]+", device.name.lower())),
+        arch="_".join([kind, *re.findall(r"[a-z0-9]+", device.name.lower())]),
         compute_capability=_version(device),
         sm_count=device.max_compute_units,
         max_threads_per_block=device.max_work_group_size,

@@ -59,13 +59,13 @@ class LifetimeChecks(Checks):
 
     def test_cached_program_still_checks(self, kernels: Kernels, kernel_path: Path) -> None:
         kernels.load("advance")
-        compiles = ex_jit.stats()["compiles"]
+        compiles = ex_jit.stats().compiles
         again, data = Kernels(ex_jit.Module(kernel_path), kernels.device), integers(1)
         again.advance(data, 2, 3)
         assert data[0] == 5
         with pytest.raises(ex_jit.ArgumentError):
             again.advance(np.zeros(1, "f4"), 2, 3)
-        assert ex_jit.stats()["compiles"] == compiles
+        assert ex_jit.stats().compiles == compiles
 
     def test_reload(self, device: ex_jit.Device, kernel_path: Path, tmp_path: Path) -> None:
         path = Path(shutil.copyfile(kernel_path, tmp_path / Path(kernel_path).name))
