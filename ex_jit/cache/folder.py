@@ -81,15 +81,9 @@ class Folder:
         if not isinstance(error, FileNotFoundError | NotADirectoryError):
             self.report(
                 f"cannot be read ({error})",
-                "What cannot be read counts as missing. Check the folder's permissions and file system.",
+                "What cannot be read counts as missing. Check its permissions and its file system, "
+                "or choose another folder with EX_JIT_CACHE_DIR.",
             )
-
-    def report_unwritable(self, reason: object) -> None:
-        self.report(
-            f"cannot be written ({reason})",
-            "New kernels still run, but each process compiles them again. "
-            "Set EX_JIT_CACHE_DIR to a writable folder with free space.",
-        )
 
     def _list(self, directory: str) -> list[str]:
         try:

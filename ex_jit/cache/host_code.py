@@ -49,8 +49,8 @@ def store(key: str, data: bytes) -> None:
         writer.publish(
             folder, folder.host_path(name), entry.pack(_KIND, {"name": name}, {"code": data}), 0o644
         )
-    except OSError as error:
-        log.debug(f"host code is not kept in {folder.root}: {error}")
+    except writer.NotKept as failure:
+        log.debug(f"host code is not kept: the cache {folder.root} {failure.problem}")
 
 
 def decode(name: str, data: bytes) -> bytes:

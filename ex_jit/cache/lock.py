@@ -88,19 +88,20 @@ class Lock:
 
     def _wait(self, descriptor: int, deadline: float) -> bool:
         """Poll, since a blocked call has no time limit. False if this file is not worth waiting for."""
-        pause, last_beat, silent_since = 0.001, None, 0.0
+        pause, last_beat, silence = 0.001, None, 0.0
         while not self._try_lock(descriptor):
-            now = time.monotonic()
-            if now > deadline or not self._is_current(descriptor):
+            if time.monotonic() > deadline or not self._is_current(descriptor):
                 return False
             # Only changes count, never the time itself: the holder may be on a machine with another clock.
             if (beat := os.fstat(descriptor).st_mtime_ns) != last_beat:
-                last_beat, silent_since = beat, now
-            elif now - silent_since > SILENCE_SECONDS:
+                last_beat, silence = beat, 0.0
+            elif silence > SILENCE_SECONDS:
                 log.info(f"taking over {self._path}, whose holder shows no sign of life")
                 files.remove(self._path)
                 return False
             time.sleep(pause)
+            # Not the clock's time, which runs on while holder and waiter are paused together.
+            silence += pause
             pause = min(pause * 1.5, _LONGEST_PAUSE)
         return True
 

@@ -13,8 +13,6 @@ from ex_jit.cache.folder import HOST_SUFFIX, Folder, describe_problem, read_file
 from ex_jit.cache.usage import StoredFile
 from ex_jit.errors import ExJitError
 
-_NO_FOLDER = "There is no home folder to keep the cache in. Set EX_JIT_CACHE_DIR to a writable folder."
-
 
 class Damage(NamedTuple):
     """`reason` completes "The file ..."."""
@@ -26,7 +24,7 @@ class Damage(NamedTuple):
 def folder_to_change() -> Folder:
     folder = tiers.own_folder()
     if folder is None:
-        raise ExJitError(_NO_FOLDER)
+        raise ExJitError(tiers.NO_FOLDER)
     if folder.readonly:
         raise ExJitError(
             f"The cache {folder.root} is never written, because EX_JIT_CACHE_READONLY names it too. "
@@ -38,7 +36,7 @@ def folder_to_change() -> Folder:
 def summary() -> dict[str, Any]:
     """The settings in force, what the user's folder holds, and `problems`: sentences with their remedies."""
     folder, url = tiers.own_folder(), settings.remote_cache()
-    problems = [] if folder else [_NO_FOLDER]
+    problems = [] if folder else [tiers.NO_FOLDER]
     entries: list[StoredFile] = []
     host: list[StoredFile] = []
     writable = folder is not None and not folder.readonly and _can_write(folder.work)

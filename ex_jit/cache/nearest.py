@@ -16,13 +16,15 @@ def describe_miss(key: Key, folders: list[Folder]) -> str:
     nearest: list[str] | None = None
     for folder, name in _candidates(key, folders):
         try:
-            found = differences(key, folder.read(name).key)
+            found = _differences(key, folder.read(name).key)
         except (DamagedEntry, OSError) as problem:
             if name == key.name or (key.compiler is None and stem_of(name) == key.stem):
                 return f"Its entry {folder.entry_path(name)} {describe_problem(problem)}."
             continue
         if nearest is None or len(found) < len(nearest):
             nearest = found
+        if len(nearest) <= 1:
+            break
     if nearest is None:
         places = ", ".join(folder.root for folder in folders) or "any cache folder"
         return f"There is no entry of a source named {key.source} in {places}."
@@ -33,7 +35,7 @@ def describe_miss(key: Key, folders: list[Folder]) -> str:
     return f"Compared with the nearest entry: {'; '.join(nearest)}."
 
 
-def differences(wanted: Key, stored: Key) -> list[str]:
+def _differences(wanted: Key, stored: Key) -> list[str]:
     found = []
     if wanted.source != stored.source:
         found.append(_changed("the source's name", wanted.source, stored.source))

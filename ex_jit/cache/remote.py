@@ -8,6 +8,7 @@ import re
 import threading
 import time
 from collections import deque
+from contextlib import suppress
 from typing import Any
 
 from ex_jit import log
@@ -71,9 +72,11 @@ class Remote:
                 return
             self._uploading = True
         if threading.main_thread().is_alive():
-            threading.Thread(target=self._drain, name="ex-jit upload", daemon=False).start()
-        else:
-            self._drain()
+            with suppress(RuntimeError):
+                threading.Thread(target=self._drain, name="ex-jit upload", daemon=False).start()
+                return
+        # The process is already exiting, and would not start or wait for a thread.
+        self._drain()
 
     def _drain(self) -> None:
         while built := self._next_upload():
@@ -115,15 +118,17 @@ class Remote:
         except RemoteFailure as failure:
             self._give_up(patience, failure)
             return {}, b""
-        patience.spend(time.monotonic() - start - _transfer_seconds(payload or data))
+        # Nobody waits for an upload until the process exits.
+        if patience is self._downloads or not threading.main_thread().is_alive():
+            patience.spend(time.monotonic() - start - _transfer_seconds(payload or data))
         self._idle.append(link)
         return reply, data
 
     def _take_link(self) -> Link:
-        try:
-            return self._idle.pop()
-        except IndexError:
-            pass
+        with suppress(IndexError):
+            while (link := self._idle.pop()).closed:
+                continue
+            return link
         if problem := url_problem(self._url):
             raise RemoteFailure(problem)
         try:

@@ -19,8 +19,9 @@ from urllib.parse import unquote, urlsplit
 
 _MOST_LISTED = 64
 
+_NO_BUCKET = ("nosuchbucket", "containernotfound")
 _CAUSES = (
-    (("nosuchbucket", "containernotfound"), "its bucket does not exist"),
+    (_NO_BUCKET, "its bucket does not exist"),
     (("expiredtoken", "token has expired"), "the credentials have expired"),
     (
         ("permissiondeniederror", "unauthenticatederror", "status: 401", "status: 403"),
@@ -65,11 +66,8 @@ def _perform(url: str, request: dict[str, Any], payload: bytes) -> tuple[dict[st
     if operation == "put":
         _store(url).put(path, payload, use_multipart=False)
         return {}, b""
-    if (
-        (folder := _local_folder(url))
-        and os.path.isdir(os.path.dirname(folder))
-        and not os.path.exists(folder)
-    ):
+    # Only an upload makes the folder.
+    if (folder := _local_folder(url)) and not os.path.exists(folder):
         return {}, b""
     try:
         if operation == "list":
@@ -79,7 +77,7 @@ def _perform(url: str, request: dict[str, Any], payload: bytes) -> tuple[dict[st
         # Too large an object is not downloaded, and so arrives as a damaged entry.
         return {"found": True}, bytes(result.bytes()) if result.meta["size"] <= request["max_size"] else b""
     except FileNotFoundError as error:
-        if any(sign in str(error).lower() for sign in _CAUSES[0][0]):
+        if any(sign in str(error).lower() for sign in _NO_BUCKET):
             raise
         return {}, b""
 

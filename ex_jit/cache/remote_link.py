@@ -48,6 +48,10 @@ class Link:
             self._connection.send_bytes(json.dumps({"url": url, "path": path}).encode())
             self._receive(_START_SECONDS)
 
+    @property
+    def closed(self) -> bool:
+        return self._connection.closed
+
     def request(self, fields: dict[str, Any], payload: bytes, seconds: float) -> tuple[dict[str, Any], bytes]:
         """After an exception, the link is closed."""
         with self._closed_on_failure():
@@ -89,7 +93,7 @@ class Link:
 
 
 @atexit.register
-def close_all() -> None:
+def _close_all() -> None:
     for link in list(_links):
         link.close()
 

@@ -8,6 +8,8 @@ from ex_jit.cache.entry import Entry
 from ex_jit.cache.folder import Folder
 from ex_jit.cache.key import Key
 
+NO_FOLDER = "There is no home folder to keep the cache in. Set EX_JIT_CACHE_DIR to a writable folder."
+
 Rank = Callable[[str], tuple[int, ...] | None]
 """How new a compiler is, or None if its output is of no use. It chooses for a key that names no compiler."""
 
@@ -50,14 +52,15 @@ def keep(entry: Entry) -> None:
     """Write an entry to the user's own folder. A failure is a warning."""
     from ex_jit.cache import writer
 
-    if folder := own_folder():
-        writer.try_publish(folder, folder.entry_path(entry.key.name), entry.data)
-    else:
-        log.warn_once(
-            "no cache folder",
-            "There is no home folder to keep the cache in. Kernels still run, but each process compiles "
-            "them again. Set EX_JIT_CACHE_DIR to a writable folder.",
-        )
+    consequence = "New kernels still run, but each process compiles them again."
+    folder = own_folder()
+    if folder is None:
+        log.warn_once(NO_FOLDER, f"{NO_FOLDER} {consequence}")
+        return
+    try:
+        writer.publish(folder, folder.entry_path(entry.key.name), entry.data)
+    except writer.NotKept as failure:
+        folder.report(failure.problem, f"{consequence} {failure.advice}")
 
 
 def share(entry: Entry) -> None:

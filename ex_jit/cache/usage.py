@@ -18,7 +18,7 @@ from ex_jit.cache.lock import Lock
 
 _LOCK_TIMEOUT = 60.0
 _RECORD = b"1 %020d %020d\n"
-_RECORD_SIZE = len(_RECORD % (0, 0))
+RECORD_SIZE = len(_RECORD % (0, 0))
 
 
 class StoredFile(NamedTuple):
@@ -55,7 +55,7 @@ def make_room(folder: Folder, lock: Lock, path: str, size: int, cap: int) -> Non
     total, writes_left = _read_total(folder)
     with suppress(FileNotFoundError):
         total -= os.stat(path).st_size
-    room = cap - size - _RECORD_SIZE
+    room = cap - size - RECORD_SIZE
     if total > room or writes_left == 0:
         with lock.heartbeat():
             others = [file for file in stored_files(folder) if file.path != path]
@@ -110,7 +110,7 @@ def _read_total(folder: Folder) -> tuple[int, int]:
     """The bytes stored, and how many more writes may trust that."""
     try:
         with open(folder.usage, "rb", buffering=0) as file:
-            record = re.fullmatch(rb"1 (\d{20}) (\d{20})\n", file.read(_RECORD_SIZE))
+            record = re.fullmatch(rb"1 (\d{20}) (\d{20})\n", file.read(RECORD_SIZE))
     except OSError:
         record = None
     return (int(record[1]), int(record[2])) if record else (0, 0)

@@ -15,34 +15,38 @@ from ex_jit.cache.folder import Folder
 from ex_jit.cache.key import NAME_PATTERN
 
 _ABANDONED_SECONDS = 60.0
+_CHOOSE_ANOTHER = "Set EX_JIT_CACHE_DIR to a writable folder with free space."
 _TEMPORARY = re.compile(r"[0-9a-f]{32}\.tmp")
 _LOCK = re.compile(f"({NAME_PATTERN}|usage){re.escape(lock.SUFFIX)}")
 
 
-def try_publish(folder: Folder, path: str, data: bytes, mode: int = 0o666) -> None:
-    """Like `publish`, but a failure is a warning."""
-    try:
-        publish(folder, path, data, mode)
-    except OSError as error:
-        folder.report_unwritable(error)
+class NotKept(Exception):
+    """A file was not written. `problem` completes "The cache ...", and `advice` is a sentence."""
+
+    def __init__(self, problem: str, advice: str) -> None:
+        super().__init__(problem)
+        self.problem = problem
+        self.advice = advice
 
 
 def publish(folder: Folder, path: str, data: bytes, mode: int = 0o666) -> None:
-    """Make `data` appear at `path` whole, or raise `OSError`."""
-    if folder.readonly:
-        raise OSError(errno.EROFS, "EX_JIT_CACHE_READONLY names it too")
+    """Make `data` appear at `path` whole, or raise `NotKept`."""
     cap = settings.cache_max_size()
+    no_room = f"has no room for an entry of {len(data):,} bytes"
+    if folder.readonly:
+        raise NotKept("is named by EX_JIT_CACHE_READONLY too, and so is never written", _CHOOSE_ANOTHER)
     if len(data) > entry.MAX_SIZE:
-        raise OSError(errno.EFBIG, f"an entry of {len(data)} bytes is over the limit of {entry.MAX_SIZE}")
-    if len(data) > cap:
-        raise OSError(errno.EFBIG, f"an entry of {len(data)} bytes is over EX_JIT_CACHE_MAX_SIZE, {cap}")
-    try:
-        _write(folder, path, data, mode, cap)
-    except OSError as error:
-        # The folder was cleared or replaced meanwhile, which a second try does not notice.
-        if error.errno not in (errno.ENOENT, errno.ESTALE):
-            raise
-        _write(folder, path, data, mode, cap)
+        raise NotKept(no_room, f"Split the source: the limit for one entry is {entry.MAX_SIZE >> 20} MiB.")
+    if len(data) + usage.RECORD_SIZE > cap:
+        raise NotKept(no_room, f"Raise EX_JIT_CACHE_MAX_SIZE, which is {cap:,}.")
+    for is_last_try in (False, True):
+        try:
+            _write(folder, path, data, mode, cap)
+            break
+        except OSError as error:
+            # These mean that the folder was cleared or replaced meanwhile.
+            if is_last_try or error.errno not in (errno.ENOENT, errno.ESTALE):
+                raise NotKept(f"cannot be written ({error})", _CHOOSE_ANOTHER) from None
     remove_leftovers(folder)
 
 

@@ -53,11 +53,8 @@ def import_bundle(path: str) -> ImportReport:
                 added.add(destination)
     except ExJitError as error:
         problems.append(str(error))
-    except OSError as error:
-        problems.append(
-            f"The cache {folder.root} cannot be written ({error}). "
-            "Set EX_JIT_CACHE_DIR to a writable folder with free space."
-        )
+    except writer.NotKept as failure:
+        problems.append(f"The cache {folder.root} {failure.problem}. {failure.advice}")
     if evicted := sum(not os.path.exists(destination) for destination in added | present):
         problems.append(
             f"The cache is too small, and has already dropped {evicted} of the bundle's entries. "

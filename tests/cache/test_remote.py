@@ -167,6 +167,11 @@ def test_forked_children_use_the_remote_and_finish_their_uploads(store):
     assert len(files_in(store)) == 4
 
 
+def test_a_compile_during_exit_is_uploaded(store):
+    run("import atexit; atexit.register(toy_build, 'b'); toy_build('a')")
+    assert len(files_in(store)) == 2
+
+
 def test_a_check_and_host_code_move_nothing(store, cache):
     run("toy_build(); from ex_jit.cache import host_code; host_code.store('key', b'code')")
     assert len(files_in(store)) == 1
