@@ -10,10 +10,8 @@ from ex_jit.compiler.toolkit import LAYOUTS, Toolkit
 from ex_jit.errors import CompileError
 
 _SHOWN_ERRORS = 8
-_HOST_HEADERS = (
-    r"(?:iostream|fstream|sstream|iomanip|vector|string|map|set|unordered_map|list|deque|thread|mutex|chrono"
-    r"|random|stdexcept|unistd\.h|time\.h|ctime|sys/\w+\.h|(?:torch|ATen|c10|pybind11)/\S+|Python\.h|cublas\w*\.h"
-    r"|thrust/(?:device|host)_vector\.h)"
+_HOST_LIBRARIES = (
+    r"(?:torch/|ATen/|c10/|pybind11/|Python\.h|cublas|cudnn|cufft|thrust/(?:device|host)_vector)"
 )
 _HOST_CODE = (
     "This file has host code, and NVRTC compiles only device code. Put main(), launches with <<<...>>> and "
@@ -23,7 +21,7 @@ _HOST_CODE = (
 # The first pattern that is found in the errors gives the advice.
 _ADVICE = (
     (
-        rf'cannot open source file "{_HOST_HEADERS}"|host (?:function|variable)s? (?:is|are) not allowed',
+        rf'cannot open source file "{_HOST_LIBRARIES}|host (?:function|variable)s? (?:is|are) not allowed',
         _HOST_CODE,
     ),
     (

@@ -14,7 +14,7 @@ from ex_jit.compiler.diagnostics import Diagnostic
 from ex_jit.compiler.inventory import Inventory
 from ex_jit.compiler.pool import borrowed_worker
 from ex_jit.compiler.process import Worker, WorkerLost
-from ex_jit.compiler.request import SHIMS, Request, relocate_ptx
+from ex_jit.compiler.request import Request, relocate_ptx
 from ex_jit.compiler.toolkit import Toolkit, find_toolkit, search
 from ex_jit.errors import CompileError
 from ex_jit.program import Program
@@ -74,6 +74,7 @@ class _Compilation:
         self._free_names = free_names.guess(used, defines)
         # Each name changes sides at most once, so that the passes end.
         self._reconsidered: set[str] = set()
+        # Those that only the instantiation needs follow the source, and leave its precompiled header valid.
         self._late_names: set[str] = set()
         self.request = self._make_request()
 
@@ -99,25 +100,21 @@ class _Compilation:
                 return self._program(result, ptx, messages)
 
     def _make_request(self) -> Request:
-        instantiation = self._job.instantiation or ""
-        late_names = free_names.among(re.findall(r"\w+", instantiation)) & self._late_names
-        return Request(
-            self._job,
-            self.toolkit,
-            self._target,
-            self._options,
-            before=free_names.definitions(self._free_names),
-            after=free_names.for_template_arguments(instantiation, self._code)
-            + free_names.definitions(late_names),
+        defines = "\n".join(self._job.snapshot.source.defines.values())
+        arguments = (self._job.instantiation or "").partition("<")[2]
+        before = free_names.definitions(self._free_names) + free_names.includes_for_types(defines, self._code)
+        after = free_names.definitions(self._late_names) + free_names.includes_for_types(
+            arguments, self._code
         )
+        return Request(self._job, self.toolkit, self._target, self._options, before=before, after=after)
 
     def _learn_from_failure(self, messages: list[Diagnostic], expressions: list[str]) -> None:
         """Correct what was guessed, or raise the error if it is the source's own."""
         errors = [message for message in messages if message.is_error]
         in_source = [error for error in errors if error.expression_index is None]
-        undefined = free_names.among(re.findall(r'identifier "(\w+)" is undefined', diagnostics.join(errors)))
+        undefined = free_names.missed(diagnostics.join(errors))
         if in_source or not errors:
-            clashing = free_names.among(re.findall(r"\w+", diagnostics.join(in_source))) & self._free_names
+            clashing = free_names.clashing(error.text for error in in_source) & self._free_names
             if not (changes := (undefined - self._free_names | clashing) - self._reconsidered):
                 own = [message for message in messages if message.expression_index is None]
                 raise advice.compile_error(self._job, self._target, own, self.toolkit)
@@ -171,5 +168,5 @@ class _Compilation:
         return diagnostics.parse_log(output.decode(errors="replace"), self._short_paths())
 
     def _short_paths(self) -> dict[str, str]:
-        folders = sorted([SHIMS, *self.toolkit.include_folders], reverse=True)
+        folders = sorted([free_names.SHIMS, *self.toolkit.include_folders], reverse=True)
         return {folder + os.sep: _TOOLKIT + "/" for folder in folders}

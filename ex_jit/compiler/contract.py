@@ -100,9 +100,6 @@ class Compiler(ABC):
         """With no compiler installed: how new `identity` is, or None if the hardware cannot load its output."""
         return None
 
-    def prepare(self) -> None:  # noqa: B027
-        """A hint that a compile is about to be asked for. It returns at once and never fails."""
-
     @abstractmethod
     def compile(self, job: Job) -> Program:
         """Compile from the snapshot alone, or raise `CompileError`."""

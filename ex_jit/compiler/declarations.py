@@ -72,7 +72,7 @@ class Declarations:
 
     def may_make_variable(self, name: str) -> bool:
         """Whether a macro may have made this variable, as opposed to its being a plain C++ constant."""
-        constant = re.compile(rf"\bconst(?:expr)?\b[^;(){{}}]*\b{name}\b")
+        constant = re.compile(rf"\bconst(?:expr)?\b[^;(){{}}]*\b{name}\s*(?:\[[^;=]*)?[={{]")
         return not any(name in code and constant.search(code) for code in self.code.values())
 
     def _add(self, scope: str, statement: str, has_body: bool) -> None:

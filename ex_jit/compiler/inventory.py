@@ -32,7 +32,8 @@ class Inventory:
         self._failed_passes = 0
 
     def expressions(self) -> list[str]:
-        return list(dict.fromkeys(expression for probe in self._probes for expression in probe.expressions))
+        """Sorted, which is the order in which NVRTC numbers them in its errors."""
+        return sorted({expression for probe in self._probes for expression in probe.expressions})
 
     def instantiation_failed(self, errors: Sequence[Diagnostic], expressions: list[str]) -> bool:
         return any(probe.name == self._job.instantiation for probe in self._failed(errors, expressions))

@@ -42,13 +42,10 @@ class NvrtcCompiler(Compiler):
         version = version_numbers(identity.removeprefix("NVRTC ").partition(",")[0])
         return version if _driver_loads(version, hardware) else None
 
-    def prepare(self) -> None:
+    def compile(self, job: Job) -> Program:
         from ex_jit.compiler.pool import start_worker_early
 
         start_worker_early()
-
-    def compile(self, job: Job) -> Program:
-        self.prepare()
         from ex_jit.compiler.compilation import compile_job
 
         return compile_job(job, self.target(job))

@@ -38,7 +38,7 @@ def borrowed_worker(library: str, pch_key: str = "") -> Iterator[Worker]:
 
 
 def start_worker_early() -> None:
-    """Let a worker load NVRTC while the caller is still importing and locking."""
+    """Let a worker load NVRTC while the caller is still importing the rest of the compiler."""
     with suppress(CompileError), _lock:
         toolkit = find_toolkit()
         if toolkit is not None and not _idle and not _busy:

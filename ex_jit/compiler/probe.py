@@ -20,9 +20,18 @@ _FACTS_PER_PARAMETER = 8
 _KINDS = ("class", "void", "bool", "int", "uint", "float", "complex")
 _NUMPY_BITS = {"int": (8, 16, 32, 64), "uint": (8, 16, 32, 64), "float": (32, 64), "complex": (64, 128)}
 _VECTOR_SCALARS = {
-    "char": "int8", "short": "int16", "int": "int32", "long": "int64", "longlong": "int64",
-    "uchar": "uint8", "ushort": "uint16", "uint": "uint32", "ulong": "uint64", "ulonglong": "uint64",
-    "float": "float32", "double": "float64",
+    "char": "int8",
+    "short": "int16",
+    "int": "int32",
+    "long": "int64",
+    "longlong": "int64",
+    "uchar": "uint8",
+    "ushort": "uint16",
+    "uint": "uint32",
+    "ulong": "uint64",
+    "ulonglong": "uint64",
+    "float": "float32",
+    "double": "float64",
 }
 _FP8_FORMATS = {"e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2", "e8m0": "float8_e8m0fnu"}
 _NAMED_TYPES = {

@@ -11,20 +11,20 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from ex_jit import paths, settings
+from ex_jit import settings
 from ex_jit.compiler import probe, ptx
 from ex_jit.compiler.contract import Job
+from ex_jit.compiler.free_names import HOST_HEADERS, SHIMS
 from ex_jit.compiler.reader import digest
 from ex_jit.compiler.toolkit import Toolkit
 from ex_jit.errors import CompileError
-
-SHIMS = os.path.join(paths.KERNEL_SRC, "shims")
 
 # The folder that worker.py works in, which NVRTC puts before every file name.
 _WORKING_DIRECTORY = "/proc/sys/"
 _PROGRAM_NAME = "ex_jit.cu"
 _FREE_NAMES = "ex_jit/free_names.h"
 
+_HOST_INCLUDE = re.compile(rf'include[ \t]*[<"]({"|".join(HOST_HEADERS)})[>"]'.encode())
 _CCCL_FOLDERS = ("cub/", "cuda/", "thrust/", "nv/")
 _SLOW_HEADER = re.compile(
     rb'include\s*[<"](?:cub/|cuda/|thrust/|cooperative_groups|cupy/|type_traits|utility|complex)'
@@ -49,6 +49,9 @@ class Request:
         }
         for spelling, name in aliases.items():
             self._headers.setdefault(spelling.encode(), f"#include <./{name}>\n".encode())
+        for text in snapshot.files.values():
+            for header in _HOST_INCLUDE.findall(text):
+                self._headers.setdefault(header, b"\n")
         self._headers[_FREE_NAMES.encode()] = before.encode()
 
         included = [probe.HEADER, _FREE_NAMES, *snapshot.pre_includes, f"./{snapshot.main}"]

@@ -1,6 +1,7 @@
 // Describes a kernel's parameters as a list of numbers; ex_jit/compiler/probe.py reads them back.
 // This comes before the user's code, so that its macros cannot reach in. Every name is a reserved one,
 // since macros from the command line still can.
+// Results are enumerators, because NVRTC emits a variable for every static constant.
 #pragma once
 
 typedef unsigned long long __ex_jit_number;
@@ -12,13 +13,13 @@ enum __ex_jit_kind { __ex_jit_class, __ex_jit_void, __ex_jit_bool, __ex_jit_int,
 
 // Zero for void, functions and incomplete types.
 template <class _T, class = void> struct __ex_jit_layout {
-    static constexpr __ex_jit_number __size = 0, __alignment = 1;
+    enum : __ex_jit_number { __size = 0, __alignment = 1 };
 };
 template <class _T> struct __ex_jit_layout<_T, decltype(void(sizeof(_T[1])))> {
-    static constexpr __ex_jit_number __size = sizeof(_T), __alignment = alignof(_T);
+    enum : __ex_jit_number { __size = sizeof(_T), __alignment = alignof(_T) };
 };
 
-template <__ex_jit_kind _Kind> struct __ex_jit_is { static constexpr __ex_jit_number __kind = _Kind; };
+template <__ex_jit_kind _Kind> struct __ex_jit_is { enum : __ex_jit_number { __kind = _Kind }; };
 
 // libcu++, Thrust and CuPy each have their own complex class; all have this shape.
 template <class _T, class = void> struct __ex_jit_class_kind : __ex_jit_is<__ex_jit_class> {};
@@ -35,8 +36,8 @@ template <> struct __ex_jit_scalar<bool> : __ex_jit_is<__ex_jit_bool> {};
 template <> struct __ex_jit_scalar<void> : __ex_jit_is<__ex_jit_void> {};
 template <class _T> struct __ex_jit_scalar<_T*, false, false> : __ex_jit_is<__ex_jit_uint> {};
 
-template <class _T> struct __ex_jit_unqualified { typedef _T __type; static constexpr bool __is_constant = false; };
-template <class _T> struct __ex_jit_unqualified<const _T> { typedef _T __type; static constexpr bool __is_constant = true; };
+template <class _T> struct __ex_jit_unqualified { typedef _T __type; enum { __readonly = false }; };
+template <class _T> struct __ex_jit_unqualified<const _T> { typedef _T __type; enum { __readonly = true }; };
 template <class _T> struct __ex_jit_unqualified<volatile _T> : __ex_jit_unqualified<_T> {};
 template <class _T> struct __ex_jit_unqualified<const volatile _T> : __ex_jit_unqualified<const _T> {};
 
@@ -50,7 +51,7 @@ template <class _T> struct __ex_jit_element<_T[]> : __ex_jit_element<_T> {};
 template <class _Passed, bool _IsPointer, class _Target, class _Element = __ex_jit_element<_Target>>
 struct __ex_jit_describe {
     typedef __ex_jit_numbers<
-        sizeof(_Passed), alignof(_Passed), _IsPointer, _Element::__is_constant,
+        sizeof(_Passed), alignof(_Passed), _IsPointer, _Element::__readonly,
         __ex_jit_layout<_Target>::__size, __ex_jit_layout<_Target>::__alignment,
         __ex_jit_scalar<typename _Element::__type>::__kind, __ex_jit_layout<typename _Element::__type>::__size>
         __list;

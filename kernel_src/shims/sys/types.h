@@ -1,0 +1,7 @@
+#pragma once
+#include <stdint.h>
+
+typedef unsigned short ushort;
+typedef unsigned int uint;
+typedef unsigned long ulong;
+typedef long ssize_t;
