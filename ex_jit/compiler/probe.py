@@ -109,8 +109,8 @@ class Probe:
 
     def _numbers(self, lowered: Mapping[str, str]) -> list[list[int]]:
         numbers = [int(digits) for digits in re.findall(r"Ly(\d+)E", lowered[self._facts])]
-        starts = range(0, len(numbers), _FACTS_PER_PARAMETER)
-        return [numbers[start : start + _FACTS_PER_PARAMETER] for start in starts]
+        count = len(numbers) // _FACTS_PER_PARAMETER
+        return [numbers[index::count] for index in range(count)]
 
 
 def _parameter(demangled: str, numbers: list[int]) -> Parameter:

@@ -50,11 +50,16 @@ template <class _T> struct __ex_jit_element<_T[]> : __ex_jit_element<_T> {};
 
 template <class _Passed, bool _IsPointer, class _Target, class _Element = __ex_jit_element<_Target>>
 struct __ex_jit_describe {
-    typedef __ex_jit_numbers<
-        sizeof(_Passed), alignof(_Passed), _IsPointer, _Element::__readonly,
-        __ex_jit_layout<_Target>::__size, __ex_jit_layout<_Target>::__alignment,
-        __ex_jit_scalar<typename _Element::__type>::__kind, __ex_jit_layout<typename _Element::__type>::__size>
-        __list;
+    enum : __ex_jit_number {
+        __size = sizeof(_Passed),
+        __alignment = alignof(_Passed),
+        __pointer = _IsPointer,
+        __readonly = _Element::__readonly,
+        __target_size = __ex_jit_layout<_Target>::__size,
+        __target_alignment = __ex_jit_layout<_Target>::__alignment,
+        __kind = __ex_jit_scalar<typename _Element::__type>::__kind,
+        __element_size = __ex_jit_layout<typename _Element::__type>::__size,
+    };
 };
 
 template <class _T> struct __ex_jit_parameter : __ex_jit_describe<_T, false, _T> {};
@@ -64,11 +69,12 @@ template <class _T> struct __ex_jit_parameter<_T&> : __ex_jit_parameter<_T*> {};
 // The address of a device function is a number: no array holds its target.
 template <class _R, class... _A> struct __ex_jit_parameter<_R (*)(_A...)> : __ex_jit_parameter<__ex_jit_number> {};
 
-template <class...> struct __ex_jit_lists {};
+// One flat list, a fact at a time: mangling would abbreviate nested lists that are equal.
+template <class... _P> using __ex_jit_table = __ex_jit_numbers<
+    _P::__size..., _P::__alignment..., _P::__pointer..., _P::__readonly...,
+    _P::__target_size..., _P::__target_alignment..., _P::__kind..., _P::__element_size...>;
 template <class> struct __ex_jit_facts;
-template <class... _A> struct __ex_jit_facts<void (*)(_A...)> {
-    typedef __ex_jit_lists<typename __ex_jit_parameter<_A>::__list...> __list;
-};
+template <class... _A> struct __ex_jit_facts<void (*)(_A...)> { typedef __ex_jit_table<__ex_jit_parameter<_A>...> __list; };
 
 // One parameter alone, as a function type.
 template <__ex_jit_number _Index, class> struct __ex_jit_nth;
