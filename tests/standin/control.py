@@ -34,7 +34,7 @@ def set_attributes(gpu=0, **attributes):
 
 
 def set_machine(**facts):
-    """Change facts such as `driver_version=12020` or `registers_whole_pages=True` until the test ends."""
+    """Change facts such as `driver_version=12020` until the test ends."""
     _undo.enter_context(mock.patch.multiple(machine, **facts))
 
 

@@ -50,11 +50,16 @@ class CudaFunction(Function):
             )
         if launch.shared_bytes > self._dynamic_limit:
             self._allow_shared(launch.shared_bytes)
+        config = cu.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = launch.grid
+        config.blockDimX, config.blockDimY, config.blockDimZ = launch.block
+        config.sharedMemBytes = launch.shared_bytes
+        config.hStream = stream_handle(launch.stream)
         if launch.cluster or launch.cooperative or launch.dependent:
-            queue = partial(cu.cuLaunchKernelEx, self._configure(launch), self._handle, arguments.table, 0)
-        else:
-            shape = (*launch.grid, x, y, z, launch.shared_bytes, stream_handle(launch.stream))
-            queue = partial(cu.cuLaunchKernel, self._handle, *shape, arguments.table, 0)
+            config.attrs = attributes = self._attributes(launch)
+            config.numAttrs = len(attributes)
+        # Quicker than cuLaunchKernel even with no attributes: the bindings convert four arguments, not eleven.
+        queue = partial(cu.cuLaunchKernelEx, config, self._handle, arguments.table, 0)
         return DirectLaunch(queue, partial(self._recover, queue, arguments))
 
     @in_context
@@ -86,8 +91,7 @@ class CudaFunction(Function):
                 self._set("MAX_DYNAMIC_SHARED_SIZE_BYTES", dynamic_bytes)
                 self._dynamic_limit = dynamic_bytes
 
-    def _configure(self, launch: Launch) -> Any:
-        """The CUlaunchConfig of a launch that needs attributes."""
+    def _attributes(self, launch: Launch) -> list[Any]:
         gpu = self.context.gpu
         attributes = []
         if launch.cluster:
@@ -108,14 +112,7 @@ class CudaFunction(Function):
                 raise gpu.lacks("dependent launch", reason, "Leave out dependent=True.")
             attributes.append(_launch_attribute("PROGRAMMATIC_STREAM_SERIALIZATION"))
             attributes[-1].value.programmaticStreamSerializationAllowed = 1
-        config = cu.CUlaunchConfig()
-        config.gridDimX, config.gridDimY, config.gridDimZ = launch.grid
-        config.blockDimX, config.blockDimY, config.blockDimZ = launch.block
-        config.sharedMemBytes = launch.shared_bytes
-        config.hStream = stream_handle(launch.stream)
-        config.attrs = attributes
-        config.numAttrs = len(attributes)
-        return config
+        return attributes
 
     def _check_all_resident(self, launch: Launch) -> None:
         per_sm = self.occupancy(prod(launch.block), launch.shared_bytes)

@@ -1,16 +1,15 @@
 """Registering the caller's host memory with the driver.
 
-The driver takes each range once for the whole process, so mappings that lie within one share it.
+The driver takes each byte once for the whole process, so mappings that lie within one range share it.
+Ranges are not rounded to pages: that would take in the neighbours of a small buffer.
 """
 
-import os
 import threading
 
 from ex_jit.backends.cuda.calls import Status, attempt, cu, failure, release
 from ex_jit.backends.cuda.context import Context, releasing
 from ex_jit.errors import DeviceError
 
-_PAGE = os.sysconf("SC_PAGE_SIZE")
 _READ_ONLY_ATTRIBUTE = "READ_ONLY_HOST_REGISTER_SUPPORTED"
 
 # Re-entrant, because the garbage collector may free one mapping while another is being made.
@@ -25,9 +24,6 @@ class Registration:
         self.end = end
         self.readonly = readonly
         self.users = 1
-
-    def pages(self) -> range:
-        return range(self.start - self.start % _PAGE, self.end + -self.end % _PAGE)
 
     @releasing
     def let_go(self) -> None:
@@ -52,11 +48,10 @@ def register(context: Context, start: int, nbytes: int, readonly: bool) -> tuple
 
 
 def _claim(context: Context, start: int, end: int, readonly: bool) -> Registration | None:
-    neighbours = [
-        known for known in _registrations if known.pages().start < end and start < known.pages().stop
-    ]
-    for known in neighbours:
-        if known.start <= start and end <= known.end and _share(known, readonly):
+    overlapping = [known for known in _registrations if known.start < end and start < known.end]
+    for known in overlapping:
+        if known.users and known.start <= start and end <= known.end and (readonly or not known.readonly):
+            known.users += 1
             return known
 
     protect = readonly and bool(context.gpu.attribute(_READ_ONLY_ATTRIBUTE))
@@ -68,29 +63,18 @@ def _claim(context: Context, start: int, end: int, readonly: bool) -> Registrati
         return registration
 
     taken = status == Status.CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED
-    if (taken or status == Status.CUDA_ERROR_INVALID_VALUE) and _is_reachable(start, end):
-        if not neighbours:
-            return None
-        for known in neighbours:
-            if start in known.pages() and end - 1 in known.pages() and _share(known, readonly):
-                return known
+    if not overlapping and (taken or status == Status.CUDA_ERROR_INVALID_VALUE) and _is_reachable(start, end):
+        return None
     if taken:
         raise DeviceError(
-            f"These {end - start} bytes share memory pages with a buffer that is already mapped, and either "
-            "reach beyond it or need writing where it is read-only. Map the whole, writable buffer first "
-            "and its parts afterwards, or use memory='pinned'."
+            f"These {end - start} bytes overlap a buffer that is already mapped, and either reach beyond it "
+            "or need writing where it is read-only. Map the whole, writable buffer first and its parts "
+            "afterwards, or use memory='pinned'."
         )
     advice = "Check that the memory is ordinary writable memory, or use memory='pinned'."
     if readonly and not protect:
         advice = f"Read-only pages need CU_DEVICE_ATTRIBUTE_{_READ_ONLY_ATTRIBUTE}. Map a writable copy."
     raise failure(status, f"Mapping {end - start} bytes of host memory (cuMemHostRegister)", advice)
-
-
-def _share(registration: Registration, readonly: bool) -> bool:
-    if not registration.users or (registration.readonly and not readonly):
-        return False
-    registration.users += 1
-    return True
 
 
 def _is_reachable(start: int, end: int) -> bool:

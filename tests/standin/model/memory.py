@@ -131,11 +131,9 @@ def cuMemHostRegister(address: Word, nbytes: Word, flags: Flags):
     gpu.require("READ_ONLY_HOST_REGISTER_SUPPORTED" if readonly else "HOST_REGISTER_SUPPORTED")
     require(address and nbytes and flags & cu.CU_MEMHOSTREGISTER_DEVICEMAP)
     require(readonly or _is_writable(address))
-    unit = mmap.PAGESIZE if machine.registers_whole_pages else 1
     for region in machine.regions:
         if region.host_address:
-            first, last = region.host_address // unit, (region.host_address + region.nbytes - 1) // unit
-            apart = last < address // unit or (address + nbytes - 1) // unit < first
+            apart = region.host_address + region.nbytes <= address or address + nbytes <= region.host_address
             require(
                 apart, "HOST_MEMORY_ALREADY_REGISTERED" if region.kind == "registered" else "INVALID_VALUE"
             )

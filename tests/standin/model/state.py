@@ -92,7 +92,6 @@ class Machine:
         self.gpus = [Gpu(ordinal, arch) for ordinal, arch in enumerate(gpus)]
         self.failures = {name: itertools.repeat(status) for name, status in fail.items()}
         self.started = False
-        self.registers_whole_pages = False
         self.objects = {}
         self.regions = []
         self.captures = []

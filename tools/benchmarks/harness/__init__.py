@@ -9,10 +9,20 @@ from tools.benchmarks.harness.measuring import (
     Bench,
     Usage,
     interleave,
+    is_installed,
     run_processes,
     run_python,
     seconds_per_call,
 )
 from tools.benchmarks.harness.rows import Row
 
-__all__ = ["Bench", "Row", "Usage", "interleave", "run_processes", "run_python", "seconds_per_call"]
+__all__ = [
+    "Bench",
+    "Row",
+    "Usage",
+    "interleave",
+    "is_installed",
+    "run_processes",
+    "run_python",
+    "seconds_per_call",
+]

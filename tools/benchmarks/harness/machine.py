@@ -2,19 +2,13 @@
 
 import os
 import platform
+import re
 from importlib import metadata
 from pathlib import Path
 
+NO_GPU = "none. CUDA calls went to a stand-in driver, so no real driver's time is included."
+
 _PACKAGES = ("numpy", "cuda-bindings", "cuda-core", "cupy", "nvidia-cuda-nvrtc", "llvmlite", "torch")
-
-
-def find_gpu() -> str | None:
-    """The first GPU and its driver, in words."""
-    return None
-
-
-def idle_driver_variables() -> dict[str, str]:
-    return {}
 
 
 def describe(gpu: str | None) -> str:
@@ -23,12 +17,12 @@ def describe(gpu: str | None) -> str:
     versions = {
         f"{package.name} {package.version}"
         for package in metadata.distributions()
-        if package.name.replace("_", "-").partition("-cu1")[0].removesuffix("-cuda13x") in _PACKAGES
+        if re.sub(r"-cu(da)?\d+x?$", "", package.name.replace("_", "-")) in _PACKAGES
     }
     return "\n".join(
         [
             f"Machine: {processor}, {len(os.sched_getaffinity(0))} cores, {platform.system()}",
-            f"GPU: {gpu or 'none. CUDA calls went to a stand-in driver, so no real driver time is included.'}",
+            f"GPU: {gpu or NO_GPU}",
             f"Versions: Python {platform.python_version()}, {', '.join(sorted(versions))}",
         ]
     )

@@ -1,14 +1,19 @@
 """Timers. Rivals take turns, so that a noisy moment falls on all of them alike."""
 
+import ctypes
 import os
 import subprocess
 import sys
 import time
 import timeit
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
+
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,11 +30,15 @@ class Bench:
 
 
 class Usage(NamedTuple):
-    """What processes took, with the children that they waited for. `peak_bytes` is the largest one's."""
+    """What processes took, with all that they started. `peak_bytes` is the largest one's."""
 
     wall_seconds: float
     cpu_seconds: float
     peak_bytes: int
+
+
+def is_installed(module: str) -> bool:
+    return find_spec(module) is not None
 
 
 def interleave(
@@ -57,22 +66,37 @@ def seconds_per_call(
 def run_processes(commands: Iterable[Sequence[object]], **variables: object) -> Usage:
     """Start all the commands at once, with these environment variables added, and wait for them."""
     environment = {**os.environ, **{name: str(value) for name, value in variables.items()}}
+    # Workers that outlive a process then become ours, and their CPU time is counted.
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    unrelated = _children()
     start = time.perf_counter()
     processes = [
         subprocess.Popen(list(map(str, command)), env=environment, stdout=subprocess.DEVNULL)
         for command in commands
     ]
-    cpu_seconds, peak_bytes = 0.0, 0
+    usages = []
     for process in processes:
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
-        cpu_seconds += usage.ru_utime + usage.ru_stime
-        peak_bytes = max(peak_bytes, usage.ru_maxrss << 10)
+        usages.append(usage)
     wall_seconds = time.perf_counter() - start
+    while orphans := _children() - unrelated:
+        usages += [os.wait4(pid, 0)[2] for pid in orphans]
     for process in processes:
         if process.returncode:
             raise subprocess.CalledProcessError(process.returncode, process.args)
-    return Usage(wall_seconds, cpu_seconds, peak_bytes)
+    cpu_seconds = sum(usage.ru_utime + usage.ru_stime for usage in usages)
+    return Usage(wall_seconds, cpu_seconds, max(usage.ru_maxrss for usage in usages) << 10)
+
+
+def _children() -> set[int]:
+    children = set()
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError):  # it has just ended
+            parent = Path("/proc", pid, "stat").read_bytes().rpartition(b")")[2].split()[1]
+            if int(parent) == os.getpid():
+                children.add(int(pid))
+    return children
 
 
 def run_python(*arguments: object, **variables: object) -> Usage:

@@ -1,0 +1,91 @@
+"""The host's time for one launch of a five-argument saxpy."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from cuda.bindings import driver
+
+import ex_jit
+from tools.benchmarks.first_launch import SAXPY, peers
+from tools.benchmarks.harness import Row, interleave, seconds_per_call
+
+CHECKED = "saxpy(2.0, x, y, out, 1000, grid=4, block=256)"
+# A real driver blocks once about a thousand launches are queued.
+CALLS = 500
+
+
+def bare(cubin, arrays):
+    """Everything is packed and converted beforehand."""
+    function = driver.cuModuleGetFunction(driver.cuModuleLoadData(cubin)[1], b"saxpy")[1]
+    pointers = [np.array(array.ptr, np.uint64) for array in arrays]
+    arguments = [np.array(2.0, np.float32), *pointers, np.array(1000, np.int32)]
+    table = np.array([argument.ctypes.data for argument in arguments], np.uint64)
+    names = {"launch": driver.cuLaunchKernel, "function": function, "stream": driver.CUstream(0)}
+    names |= {"table": table.ctypes.data, "keep_alive": (arguments, table)}
+    statement = "launch(function, 4, 1, 1, 256, 1, 1, 0, stream, table, 0)"
+    assert not eval(statement, names)[0]
+    return seconds_per_call(statement, names, calls=CALLS)
+
+
+def cuda_core(cubin, arrays):
+    from cuda.core import Device, LaunchConfig, ObjectCode, launch
+
+    device = Device(0)
+    device.set_current()
+    names = {"launch": launch, "stream": device.default_stream, "config": LaunchConfig(grid=4, block=256)}
+    names |= {"kernel": ObjectCode.from_cubin(cubin).get_kernel("saxpy"), "f4": np.float32, "i4": np.int32}
+    names |= {name: device.allocate(4000, stream=device.default_stream) for name in ("x", "y", "out")}
+    return seconds_per_call(
+        "launch(stream, config, kernel, f4(2.0), x, y, out, i4(1000))", names, calls=CALLS
+    )
+
+
+def cupy(cubin, arrays):
+    import cupy
+
+    names = {"kernel": cupy.RawKernel(SAXPY.read_text(), "saxpy"), "f4": np.float32, "i4": np.int32}
+    names |= {name: cupy.empty(1000, np.float32) for name in ("x", "y", "out")}
+    return seconds_per_call("kernel((4,), (256,), (f4(2.0), x, y, out, i4(1000)))", names, calls=CALLS)
+
+
+def run(bench):
+    device, saxpy = ex_jit.get_device("cuda"), ex_jit.Module(SAXPY).kernel("saxpy")
+    arrays = x, y, out = [device.zeros(1000, np.float32) for _ in range(3)]
+    names = {"saxpy": saxpy, "x": x, "y": y, "out": out, "stream": device.stream()}
+    names["bound"] = saxpy.bind(2.0, x, y, out, 1000, grid=4, block=256)
+    cubin = saxpy.compile(device.hardware.arch).cubin
+    assert not driver.cuCtxSetCurrent(driver.cuDevicePrimaryCtxRetain(driver.cuDeviceGet(0)[1])[1])[0]
+
+    checked = seconds_per_call(CHECKED, names, calls=CALLS)
+    other_thread = ThreadPoolExecutor(1)
+    rivals = {
+        "bare": bare(cubin, arrays),
+        "checked": checked,
+        "no context": lambda: other_thread.submit(checked).result(),
+        "on a stream": seconds_per_call(CHECKED.replace(")", ", stream=stream)"), names, calls=CALLS),
+        "bound": seconds_per_call("bound()", names, calls=CALLS),
+    }
+    rivals |= {name: {"cuda.core": cuda_core, "CuPy": cupy}[name](cubin, arrays) for name in peers(bench)}
+    figures = interleave(
+        {name: after_draining(device, rival) for name, rival in rivals.items()},
+        rounds=100 if bench.quick else 1000,
+    )
+
+    def row(work, ours, peer="bare", **target):
+        label = "bare cuLaunchKernel" if peer == "bare" else peer
+        return Row(work=work, measured=figures[ours], peer=label, peer_measured=figures[peer], **target)
+
+    yield row("Checked launch", "checked", at_most=2.5)
+    for peer in peers(bench):
+        yield row("Checked launch", "checked", peer, at_most=1)
+    yield row("Checked launch, in a thread that set no context", "no context", at_most=2.5)
+    yield row("Checked launch, on a stream", "on a stream", at_most=2.5)
+    yield row("Bound launch", "bound", at_most=1.3)
+
+
+def after_draining(device, rival):
+    def measure():
+        device.synchronize()
+        return rival()
+
+    return measure
