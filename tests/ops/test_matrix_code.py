@@ -22,6 +22,7 @@ ASYNC_COPY = r"cp\.async\.cg\.shared\.global\S* \[\S+\], \[\S+\], 16"
 
 TILES = ex_jit.Module(
     source=r"""
+    #include "tiles/copy.cuh"
     #include "tiles/product.cuh"
 
     template <class T>

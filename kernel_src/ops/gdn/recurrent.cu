@@ -59,8 +59,9 @@ struct StatePatch {
 
         Vector<T, kColumns> result;
 #pragma unroll
-        for (int column = 0; column < kColumns; ++column)
+        for (int column = 0; column < kColumns; ++column) {
             result[column] = from_float<T>(scale * query_factor * outputs[column]);
+        }
         return result;
     }
 
@@ -102,8 +103,9 @@ __global__ void __launch_bounds__(kThreads)
     const int value_offset = head * value_size + first_column;
     const bool wide = is_aligned(query, query_stride) && is_aligned(key, key_stride) && is_aligned(value, value_stride);
     const auto write_output = [&](long long token, const Vector<T, kColumns>& result) {
-        if (first_row == 0)
+        if (first_row == 0) {
             store_vector(output + token * output_stride + value_offset, result, is_aligned(output, output_stride));
+        }
     };
 
     const long long index = state_indices ? load_index(state_indices, index_bytes, entry) : entry;
@@ -116,8 +118,9 @@ __global__ void __launch_bounds__(kThreads)
     state += index * state_stride + (static_cast<long long>(head) * key_size + first_row) * value_size + first_column;
     StatePatch<T, kRows, kColumns> patch;
 #pragma unroll
-    for (int row = 0; row < kRows; ++row)
+    for (int row = 0; row < kRows; ++row) {
         patch.rows[row] = load_vector<float, kColumns>(state + row * value_size, wide_state);
+    }
 
 #pragma unroll 1
     for (long long token = first_token; token < first_token + length; ++token) {

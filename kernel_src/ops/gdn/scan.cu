@@ -3,6 +3,7 @@
 // The columns of the state are independent. Each warp keeps 16 of them in registers, transposed, so that all it
 // computes is a left operand of the next product. Shared memory holds only inputs, which load ahead of their
 // use, and no warp ever waits for another's result. solved_chunk.cuh has the equations.
+#include "../tiles/copy.cuh"
 #include "../tiles/row_scale.cuh"
 #include "heads.cuh"
 #include "sequences.cuh"
@@ -167,46 +168,52 @@ __global__ void __launch_bounds__(kThreads)
     const int matrix = blockIdx.x / strips, strip_start = blockIdx.x % strips * kStrip;
     const int sequence = matrix / value_heads, head = matrix % value_heads;
     const int column_in_strip = uniform_warp_index() * kBlock, first_column = strip_start + column_in_strip;
-    const bool is_loader = column_in_strip >= kStrip, has_columns = !is_loader && first_column < value_size;
 
     const Sequences<kChunk> sequences{cu_seqlens, index_bytes, sequence_count, tokens};
-    const long long start = sequences.start(sequence), output_stride = static_cast<long long>(value_heads) * value_size;
-    const int length = sequences.length(sequence);
-    const int key_offset = key_head_of(head, key_heads, value_heads) * kKeySize;
-    query += start * query_stride + key_offset;
-    key += start * key_stride + key_offset;
-    value += start * value_stride + head * value_size + strip_start;
-    output += start * output_stride + head * value_size + first_column;
-    const Solved* solved =
-        reinterpret_cast<const Solved*>(solved_chunks) + sequences.first_slot(sequence) * value_heads + head;
-    const long long state_offset = static_cast<long long>(matrix) * kKeySize * value_size + first_column;
+    const long long start = sequences.start(sequence);
+    const int length = sequences.length(sequence), chunks = (length + kChunk - 1u) / kChunk;
+    auto& stages = dynamic_shared<Stage[kStages]>();
+    const auto idle = [](int, Stage&) {};
+
+    // Each half has its own loop, so that neither holds registers for the other.
+    if (column_in_strip >= kStrip) {
+        const Solved* solved =
+            reinterpret_cast<const Solved*>(solved_chunks) + sequences.first_slot(sequence) * value_heads + head;
+        const int key_offset = key_head_of(head, key_heads, value_heads) * kKeySize;
+        const int value_offset = head * value_size + strip_start;
+        const auto load = [&](int chunk, Stage& stage) {
+            const long long token = start + chunk * kChunk;
+            const int rows = length - chunk * kChunk;
+            start_flat_copy<kLoaders>(stage.solved, solved[chunk * value_heads]);
+            start_tile_copy<kLoaders>(stage.queries, query + token * query_stride + key_offset, query_stride, rows,
+                                      kKeySize);
+            start_tile_copy<kLoaders>(stage.keys, key + token * key_stride + key_offset, key_stride, rows, kKeySize);
+            start_tile_copy<kLoaders>(stage.values, value + token * value_stride + value_offset, value_stride, rows,
+                                      value_size - strip_start);
+        };
+        run_pipeline(stages, chunks, load, idle);
+        return;
+    }
+    if (first_column >= value_size) {
+        // The value size is less than a strip. This warp has only to keep step.
+        run_pipeline(stages, chunks, idle, idle);
+        return;
+    }
 
     StateColumns<T, kChunk, kKeySize> columns;
-    if (state_in && has_columns) {
+    const long long state_offset = static_cast<long long>(matrix) * kKeySize * value_size + first_column;
+    if (state_in) {
         columns.for_each_element(value_size,
                                  [&](float& element, int offset) { element = state_in[state_offset + offset]; });
     }
-
-    const auto load = [&](int chunk, Stage& stage) {
-        if (!is_loader) return;
-        const int done = chunk * kChunk, rows = length - done;
-        start_flat_copy<kLoaders>(stage.solved, solved[chunk * value_heads]);
-        start_tile_copy<kLoaders>(stage.queries, query + done * query_stride, query_stride, rows, kKeySize);
-        start_tile_copy<kLoaders>(stage.keys, key + done * key_stride, key_stride, rows, kKeySize);
-        start_tile_copy<kLoaders>(stage.values, value + done * value_stride, value_stride, rows,
-                                  value_size - strip_start);
-    };
-    const auto compute = [&](int chunk, Stage& stage) {
-        if (!has_columns) return;
+    const long long output_stride = value_heads * value_size;
+    output += start * output_stride + head * value_size + first_column;
+    run_pipeline(stages, chunks, idle, [&](int chunk, Stage& stage) {
         const int done = chunk * kChunk;
         columns.advance(stage, column_in_strip);
         __syncwarp();  // lanes copy outputs that other lanes stored
         write_columns(output + done * output_stride, output_stride, stage.values, column_in_strip, length - done);
-    };
-    run_pipeline(dynamic_shared<Stage[kStages]>(), (length + kChunk - 1u) / kChunk, load, compute);
-
-    if (has_columns) {
-        columns.for_each_element(value_size,
-                                 [&](float element, int offset) { state_out[state_offset + offset] = element; });
-    }
+    });
+    columns.for_each_element(value_size,
+                             [&](float element, int offset) { state_out[state_offset + offset] = element; });
 }

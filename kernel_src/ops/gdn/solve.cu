@@ -8,6 +8,7 @@
 //
 // These say how much each token's residual moves each output and the state. They are small even where the
 // inverse cancels large terms, as with nearly equal keys, so rounding them to 16 bits does no harm.
+#include "../tiles/copy.cuh"
 #include "heads.cuh"
 #include "sequences.cuh"
 #include "solved_chunk.cuh"
@@ -15,7 +16,7 @@
 
 constexpr int kMaxKeySize = 128;
 
-// Gates are summed as powers of two. A lower one would swamp the others in the sum, and this one already gives 0.
+// Gates are summed as logarithms to base 2. This one already gives 0, and a lower one would swamp the sum.
 constexpr float kLowestGate = -127;
 
 // Results below 2^-126 become 0.
@@ -114,8 +115,9 @@ struct ChunkSolver {
         const int own_rows = warp_index() * kBlock;
         __syncwarp();  // the warp has finished reading what these rows held
 #pragma unroll
-        for (int block = 0; block < kBlocks; ++block)
+        for (int block = 0; block < kBlocks; ++block) {
             RoundedBlock<T>(strip[block]).store(queries, own_rows, block * kBlock);
+        }
         __syncwarp();  // lanes read what other lanes stored
 #pragma unroll
         for (int pass = 0; pass < kBlocks; ++pass) {
@@ -125,9 +127,9 @@ struct ChunkSolver {
         }
     }
 
-    __device__ void solve_for_outputs(Solved& solved, int key_size) {
+    // This warp's rows of lower(Q K^T).
+    __device__ void find_scores(Strip& strip, int key_size) const {
         const int first_i = warp_index() * kBlock;
-        Strip strip;
 #pragma unroll
         for (int block = 0; block < kBlocks; ++block) {
             if (block <= warp_index()) strip[block] = dot_products(queries, block * kBlock, key_size);
@@ -135,6 +137,10 @@ struct ChunkSolver {
         for_each_in(strip, [&](float& value, int row, int j) {
             value = j <= first_i + row ? value * query_normalizers[first_i + row] * key_normalizers[j] : 0;
         });
+    }
+
+    __device__ void solve_for_outputs(Solved& solved, Strip& strip) {
+        const int first_i = warp_index() * kBlock;
         triangle.solve(strip, warp_index() + 1);
         // Above the diagonal the value is 0 and the exponent is positive. Unlimited, it would make 0 x infinity.
         for_each_in(strip, [&](float& value, int row, int j) {
@@ -148,8 +154,9 @@ struct ChunkSolver {
         for (int first_row = warp_index() * kBlock; first_row < key_size; first_row += kChunk) {
             Strip strip;
 #pragma unroll
-            for (int block = 0; block < kBlocks; ++block)
+            for (int block = 0; block < kBlocks; ++block) {
                 strip[block] = load_transposed(keys, block * kBlock, first_row);
+            }
             for_each_in(strip, [&](float& value, int, int j) { value *= key_normalizers[j]; });
             triangle.solve(strip, kBlocks);
             write_rows(solved.on_state, first_row, strip);
@@ -202,8 +209,11 @@ __global__ void __launch_bounds__(ChunkSolver<T, kChunk>::kThreads)
     auto& solved = *reinterpret_cast<Solved*>(solved_chunks + size_t{blockIdx.x} * Solved::bytes(key_size));
     solver.find_gains(solved.gains, own_beta, key_size, scale, use_l2norm);
     __syncthreads();  // each warp needs the factors of all tokens
+    // Early warps have more of the triangle, and late ones more of the scores, so together they are balanced.
     solver.fill_triangle(key_size);
-    __syncthreads();  // and all of the triangle
-    solver.solve_for_outputs(solved, key_size);
+    typename Solver::Strip scores;
+    solver.find_scores(scores, key_size);
+    __syncthreads();  // each warp needs all of the triangle
+    solver.solve_for_outputs(solved, scores);
     solver.solve_for_state(solved, key_size);
 }

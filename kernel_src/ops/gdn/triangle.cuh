@@ -80,8 +80,9 @@ public:
             const SplitBlock found(strip[column]);
             const Left<__half> found_parts[2] = {Left<__half>(found.high), Left<__half>(found.low)};
 #pragma unroll
-            for (int earlier = 0; earlier < column; ++earlier)
+            for (int earlier = 0; earlier < column; ++earlier) {
                 add_product(strip[earlier], found_parts, column, earlier);
+            }
         }
     }
 };

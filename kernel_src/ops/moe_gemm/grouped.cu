@@ -2,6 +2,7 @@
 //
 // moe_align_block has sorted the choices into groups of kRows that share an expert. A thread block multiplies one
 // group's input rows, gathered while they load, by kWeightRows rows of that expert's weights.
+#include "../tiles/copy.cuh"
 #include "../tiles/product.cuh"
 #include "experts.cuh"
 

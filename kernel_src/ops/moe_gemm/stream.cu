@@ -30,8 +30,9 @@ __device__ auto sum_over_block(RowSums& sums) {
 #pragma unroll
     for (int row = 0; row < kStreamedRows; ++row) {
 #pragma unroll
-        for (int distance = 16; distance > 0; distance /= 2)
+        for (int distance = 16; distance > 0; distance /= 2) {
             sums[row] += __shfl_xor_sync(kWholeWarp, sums[row], distance);
+        }
         if (threadIdx.x % kWarpSize == 0) of_warps[row][threadIdx.x / kWarpSize] = sums[row];
     }
     __syncthreads();  // a total needs every warp's sum
@@ -103,6 +104,7 @@ __global__ void __launch_bounds__(kThreads)
     }
 
     const auto total = sum_over_block<kThreads / kWarpSize>(sums);
-    if (threadIdx.x < kStreamedRows)
+    if (threadIdx.x < kStreamedRows) {
         output[token * hidden_size + first + threadIdx.x] = from_float<T>(total(threadIdx.x));
+    }
 }

@@ -8,10 +8,15 @@ constexpr int kPiece = kVectorSize<__half>;
 template <class T>
 using Piece = Vector<T, kPiece>;
 
-// `from` is aligned. `wide` says that `to` is too.
+// From shared to global memory. `wide` says that `to` is aligned.
 template <class T>
 __device__ void copy_piece(T* to, const T* from, bool wide) {
-    store_vector(to, load_vector(from, true), wide);
+    if (wide) {
+        // The intrinsic, because the compiler split a plain assignment here into four stores.
+        __stwb(reinterpret_cast<uint4*>(to), *reinterpret_cast<const uint4*>(from));
+    } else {
+        store_vector(to, load_vector(from, true), false);
+    }
 }
 
 template <class T, int N>
