@@ -1,0 +1,42 @@
+"""The CPU device: it runs the PTX that NVRTC made, and reports what a kernel does wrong.
+
+ptx/         parses PTX
+lowering/    turns a kernel into LLVM IR
+native/      the scheduler and other run-time support
+the rest     the back-end contract: memory, loading, launching and fault reports
+"""
+
+from collections.abc import Sequence
+
+from ex_jit.backends.contract import API_VERSION, Backend, Driver
+from ex_jit.compiler.nvrtc import NvrtcCompiler
+from ex_jit.errors import DeviceError
+
+_DEFAULT = "sm_80"
+_ARCHITECTURES = ("sm_70", "sm_72", "sm_75", "sm_80", "sm_86", "sm_87", "sm_89", "sm_90")
+
+
+class CpuBackend(Backend):
+    api_version = API_VERSION
+    device_type = "cpu"
+    compiler = NvrtcCompiler()
+
+    def devices(self) -> Sequence[str]:
+        return [_DEFAULT]
+
+    def resolve(self, selector: str) -> str:
+        if selector and selector not in _ARCHITECTURES:
+            names = ", ".join(f"cpu:{arch}" for arch in _ARCHITECTURES)
+            raise DeviceError(
+                f"There is no device cpu:{selector}. Use cpu (which is {_DEFAULT}) or one of {names}."
+            )
+        return selector or _DEFAULT
+
+    def open(self, device: str) -> Driver:
+        from ex_jit.backends.cpu.driver import CpuDriver
+
+        return CpuDriver(device)
+
+
+def get_backend() -> Backend:
+    return CpuBackend()

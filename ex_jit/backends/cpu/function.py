@@ -1,0 +1,96 @@
+"""A loaded kernel, and the checks of a launch that depend on it."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from ex_jit import hardware, settings
+from ex_jit.backends.contract import Arguments, Function, Launch
+from ex_jit.backends.cpu import jit
+from ex_jit.backends.cpu.executable import Executable
+from ex_jit.backends.cpu.execution import execute
+from ex_jit.backends.cpu.plan import Plan
+from ex_jit.errors import ArgumentError, DeviceError
+from ex_jit.program import EntryPoint
+
+if TYPE_CHECKING:
+    from ex_jit.backends.cpu.program import CpuProgram
+
+_MAX_BLOCKS_PER_SM = 16
+
+
+@functools.cache
+def _typical_sm_count(arch: str) -> int:
+    return hardware.describe(arch).sm_count
+
+
+class CpuFunction(Function):
+    def __init__(self, program: "CpuProgram", kernel: EntryPoint) -> None:
+        self._program = program
+        self._kernel = kernel
+        self._name = kernel.signature.name
+        self._hardware = program.driver.hardware
+        self._executables: dict[str, Executable] = {}
+
+    def occupancy(self, threads: int, shared_bytes: int) -> int:
+        by_threads = self._hardware.max_threads_per_sm // (threads + -threads % 32)
+        by_memory = self._hardware.max_shared_bytes // max(1, self._kernel.shared_bytes + shared_bytes)
+        return min(_MAX_BLOCKS_PER_SM, by_threads, by_memory)
+
+    def executable(self, checks: str) -> Executable:
+        if checks not in self._executables:
+            with jit.lock:
+                if checks not in self._executables:
+                    self._executables[checks] = Executable(self._program, self._kernel, checks == "all")
+        return self._executables[checks]
+
+    def prepare(self, launch: Launch, arguments: Arguments) -> Callable[[], object]:
+        # The setting may change between two calls of one prepared launch.
+        plans = {(checks := settings.cpu_checks()): self._plan(checks, launch, arguments)}
+
+        def run() -> None:
+            if (checks := settings.cpu_checks()) not in plans:
+                plans[checks] = self._plan(checks, launch, arguments)
+            execute(plans[checks])
+
+        return run
+
+    def _plan(self, checks: str, launch: Launch, arguments: Arguments) -> Plan:
+        if launch.cluster is not None:
+            raise DeviceError(
+                "The CPU device does not support thread block clusters. Launch without `cluster`, or use a GPU."
+            )
+        executable = self.executable(checks)
+        self._check_against_code(executable, launch)
+        per_sm = max(1, self.occupancy(math.prod(launch.block), launch.shared_bytes))
+        blocks, room = math.prod(launch.grid), per_sm * self._hardware.sm_count
+        if launch.cooperative and blocks > room:
+            raise ArgumentError(
+                f"A cooperative launch of {self._name} needs all its {blocks} blocks resident, but only {room} fit "
+                f"({per_sm} on each of {self._hardware.sm_count} multiprocessors). Use a grid of at most "
+                "kernel.occupancy(block) * device.hardware.sm_count blocks."
+            )
+        # Blocks that wait for each other with no such promise get as much room as a real card would give.
+        resident_limit = per_sm * _typical_sm_count(self._hardware.arch)
+        return Plan(
+            self._program.driver, self._kernel.signature, executable, launch, arguments, resident_limit
+        )
+
+    def _check_against_code(self, executable: Executable, launch: Launch) -> None:
+        translation = executable.translation
+        sizes = [parameter.size for parameter in self._kernel.signature.parameters]
+        if sizes != translation.parameter_sizes:
+            raise DeviceError(
+                f"The PTX of {self._name} takes parameters of {translation.parameter_sizes} bytes, but its "
+                f"signature has {sizes}. Compile it again."
+            )
+        threads, most = math.prod(launch.block), math.prod(translation.directives.get("maxntid") or [1 << 30])
+        if threads > most:
+            raise ArgumentError(
+                f"{self._name} allows at most {most} threads per block (its __launch_bounds__), "
+                f"but the block has {threads}. Use a smaller block."
+            )
+        required = translation.directives.get("reqntid")
+        if required and (*required, 1, 1)[:3] != tuple(launch.block):
+            raise ArgumentError(f"{self._name} requires a block of {tuple(required)}, not {launch.block}.")

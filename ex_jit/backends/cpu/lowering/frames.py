@@ -1,0 +1,71 @@
+"""Where a function keeps what must outlive a pause: its frame, and its part of the thread's local memory.
+
+A frame is | header | parameters | results | registers and the arguments of its own calls |. The first three
+depend on the prototype alone, so a caller can fill them in without knowing which function it calls.
+"""
+
+from collections.abc import Iterable
+
+from ex_jit.backends.cpu.ptx.body import Body
+from ex_jit.backends.cpu.ptx.syntax import Displaced, Function, Prototype, Variable
+
+# The header's slots
+RETURN_POINT, CALLER_FRAME, CALLER_LOCAL_TOP, LOCAL_BASE = 0, 8, 16, 24
+HEADER_BYTES = 32
+
+
+def round_up(number: int, multiple: int) -> int:
+    return number + -number % multiple
+
+
+def call_layout(prototype: Prototype) -> tuple[dict[Variable, int], int]:
+    """The offset of each parameter and result in the callee's frame, and where the results start."""
+    offsets, offset = {}, HEADER_BYTES
+    for variable in (*prototype.parameters, *prototype.results):
+        offsets[variable] = offset
+        offset += round_up(variable.size, 16)
+    return offsets, offsets[prototype.results[0]] if prototype.results else offset
+
+
+class Frame:
+    """Slots are given out as the function is translated, so `size` is final only at the end."""
+
+    def __init__(self, function: Function, body: Body) -> None:
+        self.function = function
+        self.body = body
+        self.offsets: dict[Variable, int] = {}
+        self.cleared_from = self._end = HEADER_BYTES
+        if not function.is_kernel:
+            self.offsets, self.cleared_from = call_layout(function.prototype)
+            self._end += sum(round_up(variable.size, 16) for variable in self.offsets)
+
+        self.local_offsets: dict[Variable, int] = {}
+        self.local_size, self.local_alignment = 0, 16
+        for variable in (*self._addressed_parameters(), *(v for v in body.variables if v.space == "local")):
+            self.local_offsets[variable] = round_up(self.local_size, variable.alignment)
+            self.local_size = self.local_offsets[variable] + variable.size
+            self.local_alignment = max(self.local_alignment, variable.alignment)
+
+    def _addressed_parameters(self) -> Iterable[Variable]:
+        """PTX moves a device function's parameter to local memory if its address is taken."""
+        if self.function.is_kernel:
+            return ()
+        names = {
+            operand.name if isinstance(operand, Displaced) else operand
+            for instruction in self.body.instructions
+            if instruction.opcode.startswith(("mov.", "cvta."))
+            for operand in instruction.operands
+            if isinstance(operand, str | Displaced)
+        }
+        return [v for v in self.function.prototype.parameters if v.space == "param" and v.name in names]
+
+    @property
+    def size(self) -> int:
+        return round_up(self._end, 16)
+
+    def slot(self, variable: Variable) -> int:
+        if (offset := self.offsets.get(variable)) is None:
+            alignment = variable.size if variable.space == "reg" and not variable.dimensions else 16
+            offset = self.offsets[variable] = round_up(self._end, alignment)
+            self._end = offset + variable.size
+        return offset

@@ -1,0 +1,64 @@
+"""Checks accesses whose address space is known only at run time. The others are checked inline."""
+
+from ex_jit.backends.cpu.addresses import (
+    GLOBAL_BITS,
+    LOCAL_BASE,
+    LOCAL_START,
+    PARAMETER_BASE,
+    SHARED_BASE,
+    SLOTS,
+    SMALL_BITS,
+)
+from ex_jit.backends.cpu.native import races
+from ex_jit.backends.cpu.native.language import native, unsigned_less
+from ex_jit.backends.cpu.native.state import BAD_ACCESS, DONE, WRITE, Thread, Window, fail
+
+
+@native
+def refuse(thread: Thread, address: int, size: int, flags: int) -> int:
+    """Python works out from the generic address what was wrong with the access."""
+    run = thread.run
+    run.fault_address, run.fault_size, run.fault_flags = address, size, flags
+    return fail(thread, BAD_ACCESS, size)
+
+
+@native
+def locate(thread: Thread, address: int, size: int, flags: int) -> int:
+    """The host address of an access that must be aligned to its size, or 0 after a fault."""
+    return locate_part(thread, address, size, size, flags)
+
+
+@native
+def locate_part(thread: Thread, address: int, size: int, alignment: int, flags: int) -> int:
+    run, region = thread.run, address >> GLOBAL_BITS << GLOBAL_BITS
+    if region == LOCAL_BASE:
+        host, offset, extent = thread.local, address - LOCAL_START, thread.local_top
+    else:
+        if region == SHARED_BASE:
+            window = _small_window(thread.block.shared_windows, run.shared_count, address - region)
+        elif region == PARAMETER_BASE:
+            window = _small_window(run.parameter_windows, run.parameter_count, address - region)
+        else:
+            window, region = Window(run.windows + (address >> GLOBAL_BITS) % SLOTS * Window.SIZE), 0
+        host, offset = window.host, address - region - window.start
+        extent = window.writable if flags & WRITE else window.readable
+    if extent >= size and not unsigned_less(extent - size, offset) and not address & (alignment - 1):
+        return host + offset
+    refuse(thread, address, size, flags)
+    run.fault_detail = alignment
+    return 0
+
+
+@native
+def reach(thread: Thread, address: int, size: int, flags: int) -> int:
+    """`locate`, and where races are checked, that too."""
+    host = locate(thread, address, size, flags)
+    if host and thread.block.shadow and races.observe(thread, address, size, flags, 0) != DONE:
+        return 0
+    return host
+
+
+@native
+def _small_window(windows: int, count: int, offset: int) -> Window:
+    index = offset >> SMALL_BITS
+    return Window(windows + (index if index <= count else 0) * Window.SIZE)

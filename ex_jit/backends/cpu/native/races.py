@@ -1,0 +1,178 @@
+"""Finds races on shared memory, and reads of bytes that nothing wrote.
+
+A block has a logical time, which ticks at each synchronisation. Each access stamps its bytes with its
+thread and the time. Each thread has a vector clock, whose entry `u` is the time before which it has seen
+all that thread `u` did. A barrier for the whole block just sets `barrier_time`, before which everyone has
+seen everything. Each named barrier has a clock too, and one more stands for all the block's fences.
+"""
+
+from ex_jit.backends.cpu.addresses import SHARED_BASE, SMALL_BITS
+from ex_jit.backends.cpu.native.language import U8, U32, fill, lowest_bit, native
+from ex_jit.backends.cpu.native.state import (
+    DONE,
+    FENCE_CLOCK,
+    HAS_VALUE,
+    IN_FLIGHT,
+    JOINED_CLOCK,
+    NEEDS_VALUE,
+    NEVER,
+    RACE,
+    STAMP_SITE_SHIFT,
+    STAMP_SITES,
+    STAMP_STRONG,
+    STAMP_THREADS,
+    STAMP_TIME_SHIFT,
+    STAMP_WRITTEN,
+    STRONG,
+    THREAD_CLOCKS,
+    UNINITIALIZED,
+    WRITE,
+    Block,
+    Cell,
+    Shadow,
+    Thread,
+    Warp,
+    Window,
+    fail,
+)
+
+
+@native
+def forget(block: Block) -> None:
+    """Start a block. Time goes on from the block before, which makes the old clocks harmless."""
+    shadow, run = block.shadow, block.run
+    width = 32 * run.warp_count
+    shadow.clocks = U32(shadow + Shadow.SIZE)
+    shadow.cells = shadow.clocks + 4 * width * (THREAD_CLOCKS + width)
+    if shadow.time == 0 or shadow.time > NEVER // 2:
+        fill(shadow.clocks, 0, shadow.cells - shadow.clocks)
+        shadow.time = shadow.mixing_time = 0
+    fill(shadow.cells, 0, run.shared_bytes * Cell.SIZE)
+    join_block(block)
+
+
+@native
+def _clock(block: Block, row: int) -> U32:
+    return U32(block.shadow.clocks + row * 128 * block.run.warp_count)
+
+
+@native
+def _merge(into: U32, source: U32, start: int, stop: int) -> None:
+    for index in range(start, stop):
+        into[index] = max(into[index], source[index])
+
+
+@native
+def join_block(block: Block) -> None:
+    block.shadow.time += 1
+    block.shadow.barrier_time = block.shadow.time
+
+
+@native
+def join_lanes(warp: Warp, lanes: int) -> None:
+    block, first = warp.block, 32 * warp.index
+    shadow, joined = block.shadow, _clock(block, JOINED_CLOCK)
+    shadow.time += 1
+    # Lanes know nothing new of other warps, unless a fence or a named barrier has told them.
+    mixed = shadow.mixing_time > shadow.barrier_time
+    start, stop = 0 if mixed else first, 32 * block.run.warp_count if mixed else first + 32
+    fill(joined + 4 * start, 0, 4 * (stop - start))
+    for lane in range(32):
+        if lanes >> lane & 1:
+            _merge(joined, _clock(block, THREAD_CLOCKS + first + lane), start, stop)
+            joined[first + lane] = shadow.time
+    while lanes:
+        _merge(_clock(block, THREAD_CLOCKS + first + lowest_bit(lanes)), joined, start, stop)
+        lanes &= lanes - 1
+
+
+@native
+def publish(thread: Thread, row: int, lanes: int) -> None:
+    """Add to a clock all that the thread has seen, and all that these lanes of its warp have done."""
+    block = thread.block
+    shadow, clock = block.shadow, _clock(block, row)
+    shadow.time += 1
+    shadow.mixing_time = shadow.time
+    _merge(clock, _clock(block, THREAD_CLOCKS + thread.index), 0, block.run.thread_count)
+    while lanes:
+        clock[(thread.index & ~31) + lowest_bit(lanes)] = shadow.time
+        lanes &= lanes - 1
+
+
+@native
+def acquire(thread: Thread, row: int) -> None:
+    block = thread.block
+    if block.shadow.mixing_time > block.shadow.barrier_time:
+        _merge(_clock(block, THREAD_CLOCKS + thread.index), _clock(block, row), 0, block.run.thread_count)
+
+
+@native
+def fence(thread: Thread) -> None:
+    publish(thread, FENCE_CLOCK, 1 << thread.index % 32)
+
+
+@native
+def _seen(stamp: int, index: int, clock: U32, barrier_time: int) -> bool:
+    time, other = stamp >> STAMP_TIME_SHIFT, stamp % STAMP_THREADS
+    return time < barrier_time or (other == index and time != NEVER) or time < clock[other]
+
+
+@native
+def observe(thread: Thread, address: int, size: int, flags: int, value: int) -> int:
+    """Check and record an access at a generic address that is in bounds. Returns `DONE` or `FAULTED`."""
+    if address >> 32 != SHARED_BASE >> 32:
+        return DONE
+    block, offset, index = thread.block, address - SHARED_BASE, thread.index
+    window = Window(block.shared_windows + (offset >> SMALL_BITS) * Window.SIZE)
+    host = U8(window.host + offset - window.start)
+    shadow, clock = block.shadow, _clock(block, THREAD_CLOCKS + index)
+    barrier_time, strong = shadow.barrier_time, STAMP_STRONG if flags & STRONG else 0
+    stamp = (NEVER if flags & IN_FLIGHT else shadow.time) << STAMP_TIME_SHIFT | strong | index
+    stamp |= thread.site % STAMP_SITES << STAMP_SITE_SHIFT
+    cells, written = shadow.cells + (host - block.shared) * Cell.SIZE, 0
+    for byte in range(size):
+        cell, rival = Cell(cells + byte * Cell.SIZE), 0
+        written |= cell.write
+        if not cell.write & strong and not _seen(cell.write, index, clock, barrier_time):
+            rival = cell.write
+            # Threads that write the same value leave the same result in any order.
+            if (
+                flags & HAS_VALUE
+                and rival >> STAMP_TIME_SHIFT != NEVER
+                and host[byte] == value >> 8 * byte & 255
+            ):
+                rival = 0
+        if flags & WRITE:
+            if not cell.read & strong and not _seen(cell.read, index, clock, barrier_time):
+                rival = cell.read
+            if not cell.other_read & strong and not _seen(cell.other_read, index, clock, barrier_time):
+                rival = cell.other_read
+            cell.write = stamp | STAMP_WRITTEN
+        elif _seen(cell.read, index, clock, barrier_time):
+            cell.read = stamp
+        elif (cell.read ^ cell.other_read) % STAMP_THREADS < 32 or _seen(
+            cell.other_read, index, clock, barrier_time
+        ):
+            # Readers from two warps are worth more than two from one, which `__syncwarp` could order.
+            cell.other_read = stamp
+        if rival:
+            return _report(thread, RACE, address, size, flags, rival)
+    if flags & NEEDS_VALUE and not written:
+        return _report(thread, UNINITIALIZED, address, size, flags, 0)
+    return DONE
+
+
+@native
+def land(thread: Thread, host: int, size: int) -> None:
+    """Turn the stamps of an asynchronous copy into those of an ordinary write."""
+    shadow = thread.block.shadow
+    for byte in range(size):
+        cell = Cell(shadow.cells + (host - thread.block.shared + byte) * Cell.SIZE)
+        cell.write = shadow.time << STAMP_TIME_SHIFT | cell.write % (1 << STAMP_TIME_SHIFT)
+
+
+@native
+def _report(thread: Thread, fault: int, address: int, size: int, flags: int, rival: int) -> int:
+    run = thread.run
+    run.fault_address, run.fault_size, run.fault_flags = address, size, flags
+    return fail(thread, fault, rival)

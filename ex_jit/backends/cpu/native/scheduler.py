@@ -1,0 +1,281 @@
+"""Runs a grid's threads one at a time, each until it has to wait.
+
+A block runs to its end before the next one starts, unless it keeps polling memory: then it may be waiting
+for another block, so one more becomes resident and they take turns.
+"""
+
+from ex_jit.backends.cpu.native import races
+from ex_jit.backends.cpu.native.barriers import release_if_complete
+from ex_jit.backends.cpu.native.language import fill, invoke, lowest_bit, native
+from ex_jit.backends.cpu.native.state import (
+    BARRIERS,
+    BUDGET,
+    COLLECTING,
+    CONVERGING,
+    DONE,
+    FRAMES_OFFSET,
+    FUEL,
+    HELD,
+    JUMPED,
+    NOT_IN_MASK,
+    OUT_OF_FUEL,
+    PAUSED,
+    STUCK,
+    WANTS_BLOCK,
+    Barrier,
+    Block,
+    Run,
+    Shadow,
+    Thread,
+    Warp,
+    Window,
+    block_warp,
+    exchange,
+    fail,
+    lane_thread,
+)
+
+# About as many instructions as it takes to resume a thread.
+_RESUME_COST = 32
+# How many turns converging lanes wait for lanes that poll, which may be waiting for them.
+_PATIENCE = 8
+# Unwritten shared memory reads as NaN or -1, so that a kernel does not work by luck.
+_POISON = 0xFF
+
+
+@native
+def advance(run: Run, memory: int) -> int:
+    """Run until the grid is done or Python is needed. `memory`, if not 0, is room for one more block."""
+    if memory:
+        block = _furnish(run, memory)
+        block.next = run.first
+        run.first = block
+        if not block.next:
+            run.last = block
+        run.resident += 1
+    run.fuel = FUEL
+    while run.first:
+        block = run.first
+        if not block.live_warps and run.started < run.block_count:
+            _start(block)
+        status = _run_block(block)
+        if status != DONE and status != PAUSED:
+            return status
+        run.first = block.next
+        if status == PAUSED or run.started < run.block_count:
+            _enqueue(run, block)
+        if (
+            status == PAUSED
+            and _wake(block)
+            and run.started < run.block_count
+            and run.resident < run.resident_limit
+        ):
+            return WANTS_BLOCK
+    return DONE
+
+
+@native
+def _enqueue(run: Run, block: Block) -> None:
+    block.next = Block(0)
+    if run.first:
+        run.last.next = block
+    else:
+        run.first = block
+    run.last = block
+
+
+@native
+def _furnish(run: Run, memory: int) -> Block:
+    """Set up what stays the same for all the blocks that will use this memory."""
+    block = Block(memory)
+    block.run, block.live_warps = run, 0
+    block.barriers = memory + Block.SIZE
+    block.warps = block.barriers + BARRIERS * Barrier.SIZE
+    block.shared_windows = block.warps + run.warp_count * Warp.SIZE
+    block.threads, block.shared = memory + run.threads_offset, memory + run.shared_offset
+    block.shadow = Shadow(memory + run.shadow_offset if run.shadow_offset else 0)
+    if block.shadow:
+        block.shadow.time = 0
+    for index in range(run.shared_count + 1):
+        model = Window(run.shared_layout + index * Window.SIZE)
+        window = Window(block.shared_windows + index * Window.SIZE)
+        window.start, window.host = model.start, block.shared + model.host
+        window.readable = window.writable = model.readable
+    for index in range(run.thread_count):
+        thread, warp = Thread(block.threads + index * run.thread_stride), block_warp(block, index // 32)
+        if index % 32 == 0:
+            warp.block, warp.index, warp.threads, warp.stride = block, index // 32, thread, run.thread_stride
+        thread.run, thread.block, thread.warp, thread.index = run, block, warp, index
+        row = index // run.block_x
+        thread.x, thread.y, thread.z = index % run.block_x, row % run.block_y, row // run.block_y
+        thread.local = thread + FRAMES_OFFSET + run.frame_bytes
+    return block
+
+
+@native
+def _start(block: Block) -> None:
+    run = block.run
+    row = run.started // run.grid_x
+    block.number = run.started
+    block.x, block.y, block.z = run.started % run.grid_x, row % run.grid_y, row // run.grid_y
+    run.started += 1
+    block.runnable = block.live_warps = (1 << run.warp_count) - 1
+    fill(block.barriers, 0, BARRIERS * Barrier.SIZE)
+    fill(block.shared, _POISON, run.shared_bytes)
+    for index in range(run.warp_count):
+        warp = block_warp(block, index)
+        warp.live = warp.ready = (1 << min(32, run.thread_count - 32 * index)) - 1
+        warp.collecting = warp.converging = warp.paused = warp.held = warp.polled = warp.patience = 0
+    for index in range(run.thread_count):
+        thread = Thread(block.threads + index * run.thread_stride)
+        thread.resume, thread.frame, thread.budget = 0, thread + FRAMES_OFFSET, BUDGET
+        if run.copy_capacity:
+            thread.copies_started = thread.copies_landed = thread.copy_groups = 0
+    if block.shadow:
+        races.forget(block)
+
+
+@native
+def _run_block(block: Block) -> int:
+    while block.runnable:
+        index = lowest_bit(block.runnable)
+        block.runnable &= ~(1 << index)
+        warp = block_warp(block, index)
+        status = _run_warp(warp)
+        if status != DONE:
+            block.runnable |= 1 << index
+            return status
+        if not warp.live:
+            block.live_warps &= ~(1 << index)
+            for number in range(BARRIERS):
+                release_if_complete(block, number)
+    if not block.live_warps:
+        return DONE
+    for index in range(block.run.warp_count):
+        if block_warp(block, index).paused:
+            return PAUSED
+    warp = block_warp(block, lowest_bit(block.live_warps))
+    return fail(lane_thread(warp, lowest_bit(warp.live)), STUCK, 0)
+
+
+@native
+def _wake(block: Block) -> int:
+    """Make paused threads ready for the block's next turn. Returns whether any warp of theirs polled."""
+    polled = 0
+    for index in range(block.run.warp_count):
+        warp = block_warp(block, index)
+        if warp.paused:
+            polled |= warp.polled
+            warp.ready |= warp.paused
+            warp.paused = warp.polled = 0
+            block.runnable |= 1 << index
+    return polled
+
+
+@native
+def _run_warp(warp: Warp) -> int:
+    while True:
+        status = _run_lanes(warp)
+        if status == DONE:
+            status = _complete_collectives(warp)
+        if status != DONE:
+            return DONE if status == HELD else status
+        if not warp.ready and not _converge(warp):
+            return DONE
+
+
+@native
+def _run_lanes(warp: Warp) -> int:
+    run = warp.block.run
+    code, ready, fuel, status = run.code, warp.ready, run.fuel, DONE
+    while ready and status == DONE:
+        bit = ready & -ready
+        thread = lane_thread(warp, lowest_bit(ready))
+        budget = thread.budget
+        stop = invoke(code, thread, thread.frame)
+        fuel -= budget - thread.budget + _RESUME_COST
+        if stop == COLLECTING:
+            warp.collecting |= bit
+            if not thread.mask & bit:
+                status = fail(thread, NOT_IN_MASK, thread.mask)
+        elif stop == DONE:
+            warp.live &= ~bit
+        elif stop == CONVERGING:
+            warp.converging |= bit
+        elif stop == PAUSED:
+            warp.paused |= bit
+            thread.budget = BUDGET
+        else:
+            bit = 0
+            if stop != JUMPED:
+                run.stopped, status = thread, stop
+        ready &= ~bit
+        if fuel < 0 and status == DONE:
+            status = OUT_OF_FUEL
+    run.clock += run.fuel - fuel
+    warp.ready, run.fuel = ready, fuel
+    return status
+
+
+@native
+def _complete_collectives(warp: Warp) -> int:
+    """Resolve each collective whose lanes have all arrived. Lanes that have exited are not waited for."""
+    unseen = warp.collecting
+    while unseen:
+        leader = lane_thread(warp, lowest_bit(unseen))
+        lanes = leader.mask & warp.live
+        if lanes & ~warp.collecting or not _agree(warp, lanes, leader):
+            unseen &= unseen - 1
+            continue
+        unseen &= ~lanes
+        warp.collecting &= ~lanes
+        if warp.block.shadow:
+            races.join_lanes(warp, lanes)
+        status = invoke(leader.resolver, warp, lanes) if leader.resolver else DONE
+        if status != DONE:
+            return status
+        warp.ready |= lanes
+    return DONE
+
+
+@native
+def _agree(warp: Warp, lanes: int, leader: Thread) -> bool:
+    while lanes:
+        thread = lane_thread(warp, lowest_bit(lanes))
+        if (
+            (thread.resolver ^ leader.resolver)
+            | (thread.detail ^ leader.detail)
+            | (thread.mask ^ leader.mask)
+        ):
+            return False
+        lanes &= lanes - 1
+    return True
+
+
+@native
+def _converge(warp: Warp) -> bool:
+    """Let the converging lanes that are earliest in the code go on together, and tell them who they are."""
+    if not warp.converging:
+        return False
+    if warp.paused:
+        warp.patience += warp.polled
+        if warp.patience < _PATIENCE:
+            return False
+        warp.patience = 0
+    earliest, lanes = 1 << 62, 0
+    for lane in range(32):
+        if warp.converging >> lane & 1:
+            site = lane_thread(warp, lane).site
+            if site < earliest:
+                earliest, lanes = site, 0
+            if site == earliest:
+                lanes |= 1 << lane
+    warp.converging &= ~lanes
+    warp.ready |= lanes
+    if not warp.converging:
+        warp.patience = 0
+    rest = lanes
+    while rest:
+        exchange(lane_thread(warp, lowest_bit(rest)))[0] = lanes
+        rest &= rest - 1
+    return True

@@ -1,0 +1,267 @@
+"""The state of a launch, which translated kernels, the native support and Python all share."""
+
+from ex_jit.backends.cpu.native.language import I64, U32, Record, native
+
+# Why a thread, or the whole launch, stopped running.
+DONE = 0
+JUMPED = 1  # It entered or left a function, and has a new frame.
+COLLECTING = 2  # It waits for the lanes in its `mask`.
+CONVERGING = 3  # It lets the lanes that are behind it catch up.
+PAUSED = 4  # Its budget ran out.
+FAULTED = 5
+CALLING_HOST = 6
+OUT_OF_FUEL = 7
+WANTS_BLOCK = 8
+HELD = 9  # A collective's lanes now wait at a barrier.
+
+# Kinds of fault
+BAD_ACCESS = 1
+STUCK = 2
+TRAP = 3
+STACK_OVERFLOW = 4
+BAD_CALL = 5
+BAD_BRANCH = 6
+NOT_IN_MASK = 7
+BAD_BARRIER = 8
+PARTIAL_WARP = 9
+RACE = 10
+UNINITIALIZED = 11
+BAD_MBARRIER = 12
+BAD_COPY_SIZE = 13
+WRONG_SPACE = 14
+
+# What the host does for a thread
+PRINT = 0
+ASSERT = 1
+MALLOC = 2
+FREE = 3
+
+# Flags of a memory access
+WRITE = 1
+STRONG = 2  # Atomic or volatile: two of these do not race.
+NEEDS_VALUE = 4  # A read for which unwritten memory is a fault.
+HAS_VALUE = 8  # A write whose value is given.
+IN_FLIGHT = 16  # An asynchronous write that has not landed.
+
+# Budgets count instructions, not time, so that every run has the same schedule.
+BUDGET = 1 << 18
+POLL_COST = BUDGET // 64
+FUEL = 1 << 24
+
+BARRIERS = 16
+EXCHANGE_SLOTS = 24
+FULL_MASK = 0xFFFFFFFF
+# Three matrices of doubles, for the largest tensor-core shape.
+SCRATCH_BYTES = 3 * 1024 * 8
+
+
+class Window(Record):
+    """Addresses from `start` lie at `host`. So many bytes may be read, and so many written."""
+
+    start: int
+    host: int
+    readable: int
+    writable: int
+    is_constant: int
+
+
+class Run(Record):
+    """One launch. The `*_offset` fields say where each part lies in a block's memory."""
+
+    code: int
+    windows: int
+    variables: I64
+    parameter_windows: int
+    parameter_count: int
+    shared_layout: int  # Windows whose `host` is an offset into the block's shared memory.
+    shared_count: int
+    shared_bytes: int
+    dynamic_shared_bytes: int
+    grid_x: int
+    grid_y: int
+    grid_z: int
+    block_x: int
+    block_y: int
+    block_z: int
+    thread_count: int
+    warp_count: int
+    block_count: int
+    sm_count: int
+    grid_workspace: int
+    scratch: int
+
+    frame_bytes: int
+    local_bytes: int
+    copy_capacity: int
+    thread_stride: int
+    threads_offset: int
+    shared_offset: int
+    shadow_offset: int  # 0 unless races are checked.
+
+    started: int
+    resident: int
+    resident_limit: int
+    first: "Block"
+    last: "Block"
+    fuel: int
+    clock: int
+
+    stopped: "Thread"
+    fault: int
+    fault_address: int
+    fault_size: int
+    fault_flags: int
+    fault_detail: int
+
+
+class Block(Record):
+    """A resident block. `runnable` has a bit for each warp."""
+
+    run: Run
+    next: "Block"
+    x: int
+    y: int
+    z: int
+    number: int
+    warps: int
+    barriers: int
+    threads: int
+    shared: int
+    shared_windows: int
+    runnable: int
+    live_warps: int
+    shadow: "Shadow"
+
+
+class Warp(Record):
+    """The fields from `live` to `held` have a bit for each lane."""
+
+    block: Block
+    index: int
+    threads: int
+    stride: int
+    live: int
+    ready: int
+    collecting: int
+    converging: int
+    paused: int
+    held: int
+    polled: int
+    patience: int
+
+
+class Thread(Record):
+    """Followed in memory by its exchange slots, frames, local memory and pending copies.
+
+    `resume` numbers the point where it goes on, and `site` the instruction at which it stopped. A collective
+    completes when all lanes of `mask` have the same `resolver` and `detail`; the resolver takes the warp and
+    the lanes, and returns `DONE`, `HELD` or `FAULTED`.
+    """
+
+    resume: int
+    frame: int
+    budget: int
+    site: int
+    resolver: int
+    detail: int
+    mask: int
+    run: Run
+    block: Block
+    warp: Warp
+    index: int
+    x: int
+    y: int
+    z: int
+    local: int
+    local_top: int
+    copies_started: int
+    copies_landed: int
+    copy_groups: int
+
+
+FRAMES_OFFSET = Thread.SIZE + 8 * EXCHANGE_SLOTS
+
+
+class Barrier(Record):
+    """`expected` is 0 for all the block's threads. `waiting` has a bit for each warp."""
+
+    expected: int
+    arrived: int
+    waiting: int
+    voters: int
+    votes: int
+
+
+# At a barrier, a thread's `detail` is | expected threads: 30 bits | flags: 2 bits | barrier: 32 bits |.
+ONLY_ARRIVE = 1 << 32
+VOTE = 1 << 33
+EXPECTED_SHIFT = 34
+
+
+class Copy(Record):
+    """An asynchronous copy to shared memory. Its source has been read into `low` and `high`."""
+
+    low: int
+    high: int
+    address: int
+    size: int
+    group: int
+    site: int
+
+
+class Shadow(Record):
+    """What the race checker knows of a block; see `races.py`."""
+
+    time: int
+    barrier_time: int
+    mixing_time: int
+    clocks: U32
+    cells: int
+
+
+# The rows of clocks. Those of the threads come last.
+FENCE_CLOCK = 0
+BARRIER_CLOCKS = 1
+JOINED_CLOCK = BARRIER_CLOCKS + BARRIERS
+THREAD_CLOCKS = JOINED_CLOCK + 1
+
+
+class Cell(Record):
+    """The stamps of the last write to a byte of shared memory, and of two reads since."""
+
+    write: int
+    read: int
+    other_read: int
+
+
+# A stamp is | time: 31 bits | site: 20 bits | written: 1 bit | strong: 1 bit | thread: 10 bits |.
+STAMP_THREADS = 1 << 10
+STAMP_STRONG = 1 << 10
+STAMP_WRITTEN = 1 << 11
+STAMP_SITE_SHIFT = 12
+STAMP_SITES = 1 << 20
+STAMP_TIME_SHIFT = 32
+NEVER = (1 << 31) - 1
+
+
+@native
+def lane_thread(warp: Warp, lane: int) -> Thread:
+    return Thread(warp.threads + lane * warp.stride)
+
+
+@native
+def block_warp(block: Block, index: int) -> Warp:
+    return Warp(block.warps + index * Warp.SIZE)
+
+
+@native
+def exchange(thread: Thread) -> I64:
+    """The operands of the collective or host call that the thread waits in, and afterwards its results."""
+    return I64(thread + Thread.SIZE)
+
+
+@native
+def fail(thread: Thread, fault: int, detail: int) -> int:
+    run = thread.run
+    run.stopped, run.fault, run.fault_detail = thread, fault, detail
+    return FAULTED

@@ -1,0 +1,98 @@
+"""Works out what a faulting address was meant to point to."""
+
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ex_jit.backends.cpu import addresses, regions, sources
+from ex_jit.backends.cpu.native.state import Thread
+from ex_jit.backends.cpu.plan import Plan
+
+_NULL_REACH = 1 << 32
+
+
+class Pointee(NamedTuple):
+    """`size` is None if there is nothing there; `name` then says what kind of pointer it was."""
+
+    name: str
+    offset: int
+    size: int | None = None
+    writable: bool = True
+    element_size: int = 0
+
+
+def identify(plan: Plan, thread: Thread, address: int) -> Pointee:
+    if regions.same_window(address, addresses.SHARED_BASE):
+        return _shared(plan, address - addresses.SHARED_BASE)
+    if regions.same_window(address, addresses.LOCAL_BASE):
+        return Pointee("the thread's local arrays", address - addresses.LOCAL_START, thread.local_top)
+    if regions.same_window(address, addresses.PARAMETER_BASE):
+        index, offset = _small_window(address - addresses.PARAMETER_BASE)
+        if 0 <= index < len(plan.signature.parameters):
+            return Pointee(
+                _argument(plan, index), offset, plan.signature.parameters[index].size, writable=False
+            )
+    if -_NULL_REACH < address < _NULL_REACH:
+        nulls = " or ".join(name for name, value, _ in _pointers(plan, in_structs=False) if value == 0)
+        return Pointee(f"a null pointer{f', such as {nulls}' if nulls else ''}", address)
+    return _global(plan, address)
+
+
+def _small_window(address: int) -> tuple[int, int]:
+    index = (address >> addresses.SMALL_BITS) - 1
+    return index, address - addresses.small_window_start(index)
+
+
+def _shared(plan: Plan, address: int) -> Pointee:
+    index, offset = _small_window(address)
+    variables = plan.executable.translation.shared
+    if not 0 <= index < len(variables):
+        return Pointee("a shared-memory pointer that leads to no __shared__ variable", address)
+    name, size = sources.plain_name(variables[index].symbol), variables[index].size
+    if size:
+        return Pointee(f"the __shared__ variable {name}", offset, size)
+    return Pointee(
+        f"the dynamic shared memory {name} (set by shared_bytes)", offset, plan.launch.shared_bytes
+    )
+
+
+def _global(plan: Plan, address: int) -> Pointee:
+    region = regions.region_near(address)
+    holders = [entry for entry in _pointers(plan, in_structs=True) if regions.same_window(entry[1], address)]
+    # Of several arguments within one array, the nearest one at or below the address was probably used.
+    holders.sort(key=lambda entry: (entry[1] > address, abs(address - entry[1])))
+    name, pointer, element_size = holders[0] if holders else ("", 0, 0)
+    if region is None:
+        if regions.was_freed(address):
+            offset = (
+                address - pointer
+                if holders
+                else address % (1 << addresses.GLOBAL_BITS) - addresses.GLOBAL_MARGIN
+            )
+            return Pointee(f"{name or 'a pointer'}, whose array has been freed", offset)
+        where = f"{name or 'the address'} ({(pointer or address) % 2**64:#x})"
+        return Pointee(f"{where}, which lies in no live array of this device", address - (pointer or address))
+    window = regions.window_of(region)
+    if holders and pointer == region.address:
+        return Pointee(name, address - pointer, region.nbytes, window.writable > 0, element_size)
+    if holders:
+        name = f"the array that {name} points into at byte {pointer - region.address}"
+    elif region.label.replace("::", "").isidentifier():
+        name = f"the {'__constant__' if window.is_constant else '__device__'} variable {region.label}"
+    name = name or region.label or f"the array at {region.address:#x}"
+    return Pointee(name, address - region.address, region.nbytes, window.writable > 0)
+
+
+def _argument(plan: Plan, index: int) -> str:
+    return f"argument {index + 1} ({plan.signature.parameters[index]})"
+
+
+def _pointers(plan: Plan, in_structs: bool) -> Iterator[tuple[str, int, int]]:
+    """The name, value and pointee's size of each pointer among the arguments, or of each word that may be one."""
+    for index, parameter in enumerate(plan.signature.parameters):
+        if parameter.kind != "pointer" and not in_structs:
+            continue
+        for offset in range(0, parameter.size - 7, 8):
+            (value,) = struct.unpack_from("q", plan.arguments.data, plan.arguments.offsets[index] + offset)
+            within = f"the pointer at byte {offset} of " if parameter.size > 8 else ""
+            yield within + _argument(plan, index), value, parameter.pointee_size

@@ -1,0 +1,30 @@
+"""Spells places and names of the PTX as the kernel's author knows them."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+_TOOLKIT = "<toolkit>"
+
+
+def describe(origin: Sequence[tuple[int, int]], ptx_line: int, files: Mapping[str, str]) -> str:
+    """Such as "util.cuh:5, inlined at k.cu:12". Places in the toolkit's headers are left out if there are others."""
+    places = [f"{_file_name(files.get(str(file), ''))}:{line}" for file, line in origin]
+    own = [place for place in places if not place.startswith(_TOOLKIT)]
+    return ", inlined at ".join(own or places) or f"line {ptx_line} of the PTX"
+
+
+def _file_name(text: str) -> str:
+    data = re.sub(
+        rb"\\([0-3][0-7]{2})", lambda match: bytes([int(match[1], 8)]), text.encode(errors="replace")
+    )
+    return data.decode(errors="replace").removeprefix("./") or "an unnamed file"
+
+
+def plain_name(symbol: str) -> str:
+    """The last name in a mangled symbol: `tile` for `_ZZ6kernelPfE4tile`."""
+    if symbol.startswith("_Z"):
+        for match in re.finditer(r"(?=(\d{1,4})([A-Za-z_]\w*))", symbol):
+            name, rest = match[2][: int(match[1])], match[2][int(match[1]) :]
+            if len(name) == int(match[1]) and re.fullmatch(r"E|(__?\d+_?)*", rest):
+                return name
+    return symbol

@@ -1,0 +1,41 @@
+"""What the launcher must know of a translated kernel. It is cached with the native code, as JSON."""
+
+from typing import NamedTuple
+
+# The symbol of every kernel's native code.
+ENTRY = "resume_thread"
+
+
+class Site(NamedTuple):
+    """An instruction at which a thread may stop. `origin` is as in `ptx.syntax`."""
+
+    opcode: str
+    ptx_line: int
+    origin: list[tuple[int, int]]
+
+
+class SharedVariable(NamedTuple):
+    """The dynamic shared memory has a size of 0."""
+
+    symbol: str
+    size: int
+
+
+class Translation(NamedTuple):
+    """`variables` are the module's, in the order of the table that the code reads their addresses from.
+
+    `frame_bytes` and `local_bytes` are what each thread needs. `directives` hold launch bounds.
+    """
+
+    parameter_sizes: list[int]
+    directives: dict[str, list[int]]
+    shared: list[SharedVariable]
+    variables: list[str]
+    natives: list[str]
+    sites: list[Site]
+    files: dict[str, str]
+    frame_bytes: int
+    local_bytes: int
+    copies: bool
+    synchronizes_grid: bool
+    instructions: int
