@@ -41,7 +41,8 @@ class BatchedRotary(Operator):
     def __init__(self, hardware: Hardware) -> None:
         self.tuning = Tuning(
             threads_per_block=256 if hardware.compute_capability >= (8, 0) else 128,
-            items_per_thread=4 if hardware.compute_capability >= (9, 0) else 2,
+            # Heads. Four would double the registers, and so keep no more loads in flight.
+            items_per_thread=2,
             vec_size=VECTOR_BYTES,
         )
         module = kernel_module("batched_rotary.cu")

@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 
 from ex_jit.errors import ArgumentError
-from ex_jit.ops._arrays import check_alignment, describe, for_kernel, named_view, scratch_model
+from ex_jit.ops._arrays import (
+    PlanCache,
+    describe,
+    facts_of,
+    for_kernel,
+    named_view,
+    new_scratch,
+    scratch_model,
+)
 from ex_jit.ops._layout import Layout
 from ex_jit.ops._operator import Operator, Plan
 from ex_jit.registry import default_registry
@@ -16,9 +24,6 @@ from ex_jit.runtime.array import Array
 from ex_jit.runtime.stream import Stream
 from ex_jit.runtime.view import Unchecked, View
 from ex_jit.runtime.views import as_kind_of, new_array, stream_for
-
-# Each token count has a plan, so the number kept needs a limit. Making one again takes microseconds.
-_MOST_PLANS = 4096
 
 
 class Caller:
@@ -29,7 +34,7 @@ class Caller:
 
     def __init__(self, operator: type[Operator]) -> None:
         self._operator = operator
-        self._plans: dict[object, tuple[Plan, Stream]] = {}
+        self._plans: PlanCache[tuple[Plan, Stream]] = PlanCache()
 
     def call(self, stream: Any, arrays: Sequence[Any], options: Sequence[Any] = ()) -> Sequence[Any]:
         """Queue the operator and return its results, as arrays of the kind of the first argument."""
@@ -78,9 +83,7 @@ class Caller:
     def _view(self, name: str, array: Any, queue: Stream) -> View | None:
         if array is None and self._operator.form.may_be_null(name):
             return None
-        view = named_view(name, array, queue)
-        check_alignment(name, view, view.dtype.itemsize)
-        return view
+        return named_view(name, array, queue)
 
     def _plan(
         self, queue: Stream, arrays: Sequence[Any], views: Sequence[View | None], options: Sequence[Any]
@@ -94,10 +97,8 @@ class Caller:
         plan = self._operator.tuned_for(hardware).plan(*layouts, *options)
         if hardware.platform != self._operator.platform:
             plan = self._handed_to_engine(plan, layouts, hardware.platform)
-        if len(self._plans) >= _MOST_PLANS:
-            self._plans.clear()
         with suppress(TypeError):  # An ignored option may be anything, such as an array.
-            self._plans[key] = plan, stream_for((), None, queue.device)
+            self._plans.keep(key, (plan, stream_for((), None, queue.device)))
         return plan
 
     def _handed_to_engine(self, plan: Plan, layouts: Sequence[Layout | None], platform: str) -> Plan:
@@ -121,7 +122,7 @@ def _allocate_and_launch(
     plan: Plan, queue: Stream, arguments: Sequence[Any], like: Any, scratch_like: Any
 ) -> list[Any]:
     results = [new_array(like, shape, dtype, queue) for shape, dtype in plan.results.values()]
-    scratch = [new_array(scratch_like, shape, dtype, queue) for shape, dtype in plan.scratch]
+    scratch = new_scratch(scratch_like, plan.scratch, queue) if plan.scratch else ()
     plan.launch(queue, *arguments, *results, *scratch)
     return results
 
@@ -133,8 +134,7 @@ def _facts(queue: Stream, arrays: Sequence[Any], views: Sequence[View | None]) -
         return [None if array is None else array._layout for array in arrays]
     if all(tensors.is_tensor(array) and array.is_cuda for array in present):
         return list(map(_tensor_facts, arrays))
-    facts = (view and (view.shape, view.strides, view.dtype, view.readonly) for view in views)
-    return [queue.device, *facts]
+    return [queue.device, *map(facts_of, views)]
 
 
 def _tensor_facts(tensor: Any) -> object:

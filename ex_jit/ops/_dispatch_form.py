@@ -5,7 +5,7 @@ from typing import Any
 
 from ex_jit.errors import ArgumentError
 from ex_jit.ops._arrays import check_alignment, describe
-from ex_jit.ops._layout import Layout, Spec, require, show
+from ex_jit.ops._layout import INT64_MAX, Layout, Spec, integer, require, show
 from ex_jit.runtime.view import View
 
 
@@ -28,10 +28,12 @@ class DispatchForm:
         """Check the counts, and return the buffers that are present by their names."""
         self._expect_count("aux", len(buffers) - 2, self._least_aux, len(self.buffers) - 2)
         self._expect_count("dims", len(dims), self._least_dims, len(self._dims))
-        for name, size in zip(self._dims, dims, strict=False):
-            require(size >= 0, f"{name} in dims must not be negative, but it is {size}.")
         named = zip(self.buffers, buffers, strict=False)
         return {name: buffer for name, buffer in named if buffer is not None}
+
+    def check_sizes(self, dims: Sequence[int]) -> None:
+        for name, size in zip(self._dims, dims, strict=False):
+            integer(f"{name} in dims", size, 0, INT64_MAX)
 
     def layout(self, name: str, spec: Spec, view: View | None) -> Layout | None:
         """A buffer as dims describe it. It may be longer, and an array keeps its own dtype."""
@@ -45,7 +47,6 @@ class DispatchForm:
         if view.owner is None:
             check_alignment(name, view, described.itemsize)
             return described
-        check_alignment(name, view, view.dtype.itemsize)
         buffer = describe(name, view)
         buffer.expect_contiguous()
         require(

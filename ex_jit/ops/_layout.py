@@ -18,7 +18,7 @@ INDEX = ("int64", "int32")
 ITEM_SIZES = {"uint8": 1, "float16": 2, "bfloat16": 2, "float32": 4, "int32": 4, "int64": 8}
 CPP_TYPES = {"float16": "__half", "bfloat16": "__nv_bfloat16", "float32": "float"}
 
-INT32_MAX = 2**31 - 1
+INT32_MAX, INT64_MAX = 2**31 - 1, 2**63 - 1
 
 # An axis is a size that it must have, or the name of a size that is free.
 Axes = Sequence[int | str]
@@ -86,8 +86,8 @@ class Layout(NamedTuple):
     def expect_dense_from(self, first_axis: int) -> None:
         if not self.is_dense_from(first_axis):
             raise ArgumentError(
-                f"{self._describe()} must be contiguous from axis {first_axis} on. Only the axes before it "
-                "may have other strides."
+                f"{self._describe()} must be contiguous from axis {first_axis} on. Only the axes "
+                "before it may have other strides."
             )
 
     def row_stride(self, token_axes: int = 1) -> int:

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from ex_jit.ops._layout import Layout, Spec, integer, require
+from ex_jit.ops._layout import INT64_MAX, Layout, Spec, integer, require
 
 HEADER_BYTES = 18
-INT64_MAX = 2**63 - 1
 
 
 def frame_spec(slots: int, slot_stride: int, first_slot_offset: int) -> Spec:

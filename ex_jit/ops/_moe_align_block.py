@@ -77,7 +77,7 @@ class MoeAlignBlock(Operator):
         least = least_capacity(ids.size, experts, block_size)
         require(
             capacity >= least,
-            f"sorted_token_ids needs at least T K + num_experts (block_size - 1) = {least} entries, not {capacity}.",
+            f"sorted_token_ids needs T K + num_experts (block_size - 1) = {least} entries, not {capacity}.",
         )
         expert_ids.expect("int32", (ceil_div(capacity, block_size),))
         total.expect("int32", (1,))

@@ -9,19 +9,15 @@ from typing import Any, ClassVar, NamedTuple, Self
 from ex_jit import paths
 from ex_jit.errors import ArgumentError
 from ex_jit.hardware import Hardware
-from ex_jit.ops._arrays import for_kernel, named_view, scratch_model
 from ex_jit.ops._dispatch_form import DispatchForm
+from ex_jit.ops._generic_call import GenericCall
 from ex_jit.ops._layout import Spec
 from ex_jit.registry import Factor, Tuning
 from ex_jit.runtime import trace
 from ex_jit.runtime.kernel import Kernel
 from ex_jit.runtime.module import Module
-from ex_jit.runtime.stream import Stream
-from ex_jit.runtime.views import View, new_array
 
 Variant = tuple[str | int, ...]
-
-_NO_BUFFER = View.at(0, (), "uint8")
 
 
 class Plan(NamedTuple):
@@ -82,32 +78,13 @@ class Operator(ABC):
             version=cls.version,
             platform=cls.platform,
             tuning=operator.tuning,
-            run=operator.run,
+            run=GenericCall(operator).run,
             kernels=operator.kernels,
         )
 
     @property
     def kernels(self) -> list[Kernel]:
         return list(dict.fromkeys(kernel for kernels in self.variants.values() for kernel in kernels))
-
-    def run(self, output: Any, input: Any, aux: Sequence[Any], dims: Sequence[int], stream: Stream) -> None:
-        """The generic call, as `Registry.dispatch` makes it."""
-        try:
-            buffers = self.form.read((output, input, *aux), dims)
-            specs, options = self.from_dims(*dims)
-            views = {name: named_view(name, buffers[name], stream) for name in specs if name in buffers}
-            layouts = {name: self.form.layout(name, spec, views.get(name)) for name, spec in specs.items()}
-            plan = self.plan(*map(layouts.get, self.arrays), *options)
-            for name, spec in plan.results.items():
-                result = layouts[name]
-                assert result is not None
-                result.expect(spec.dtype, spec.shape)
-                result.expect_writable()
-        except ArgumentError as error:
-            raise self.refusal(error) from None
-        arguments = [for_kernel(views.get(name)) for name in (*self.arrays, *plan.results)]
-        like = scratch_model(next(iter(views.values()), _NO_BUFFER), stream)
-        plan.launch(stream, *arguments, *(new_array(like, *spec, stream) for spec in plan.scratch))
 
     @classmethod
     def refusal(cls, error: ArgumentError) -> ArgumentError:

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 from ex_jit.hardware import Hardware
 from ex_jit.ops._caller import Caller
 from ex_jit.ops._dispatch_form import DispatchForm
-from ex_jit.ops._layout import Layout, Spec, integer
-from ex_jit.ops._lidar_frame import HEADER_BYTES, INT64_MAX, check_frame, frame_spec
+from ex_jit.ops._layout import INT64_MAX, Layout, Spec, integer
+from ex_jit.ops._lidar_frame import HEADER_BYTES, check_frame, frame_spec
 from ex_jit.ops._operator import Operator, Plan, ceil_div, kernel_module, launch_nothing
 from ex_jit.ops._tiling import VECTOR_BYTES
 from ex_jit.registry.records import WARP_SIZE, Tuning
@@ -71,7 +71,7 @@ class SlotCompactor(Operator):
         slots = integer("num_slots", slots, 0)
         stride, offset = check_frame(assembly, slots, stride, offset)
         size = integer("slot_size", size, HEADER_BYTES, stride)
-        succeeded = min(integer("n_succeeded", succeeded, 0, 2 * INT64_MAX + 1), slots)
+        succeeded = min(integer("n_succeeded", succeeded, 0, INT64_MAX), slots)
         assembly.expect_writable()
         call = Compaction(slots, stride, size, offset, succeeded)
         return (self.plan_launch(call) if slots else Plan(launch_nothing))._replace(dims=call)

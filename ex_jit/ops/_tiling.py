@@ -1,4 +1,4 @@
-"""The launch shape of kernels that give each thread one cell of a table. `place_in_rows` is its other half."""
+"""The launch shape that gives each thread one cell of a table. Kernels read it with `place_in_rows`."""
 
 from typing import NamedTuple
 

@@ -10,7 +10,7 @@ from ex_jit.errors import DeviceError, RegistryError
 from ex_jit.registry import arguments, sources
 from ex_jit.registry.records import Factor
 from ex_jit.registry.sources import FactorSource, PathLike
-from ex_jit.registry.table import Entry, Table, duplicate
+from ex_jit.registry.table import Entry, Table, refuse_duplicate
 from ex_jit.runtime.device import Device
 from ex_jit.runtime.locks import ForkSafeLock
 from ex_jit.runtime.lookup import get_device
@@ -66,7 +66,7 @@ class Registry:
             entries = [entry for entry in table.entries if entry.source in loaded]
             try:
                 for entry in entries:
-                    _refuse_duplicate(entry, table.entries)
+                    refuse_duplicate(entry, table.entries)
             except RegistryError:
                 self._sources, self._uses_engines, self._engines = before
                 raise
@@ -76,7 +76,7 @@ class Registry:
         """Add a factor that is already tuned."""
         if not isinstance(factor, Factor):
             raise RegistryError(
-                f"register() takes an ex_jit.Factor, not {factor!r}. Call get_factor(device.hardware) for one."
+                f"register() takes an ex_jit.Factor, not {factor!r}. Pass what get_factor returns."
             )
         caller = sys._getframe(1)
         return self._add(
@@ -158,7 +158,7 @@ class Registry:
         with self._lock:
             table = self._table(device)
             others = [old for old in table.entries if old.source.identity != source.identity]
-            _refuse_duplicate(entry, others)
+            refuse_duplicate(entry, others)
             kept = (*(old for old in self._sources if old.identity != source.identity), source)
             self._tables[device] = kept, Table([*others, entry], kept, table.problems)
             self._sources = kept
@@ -242,12 +242,6 @@ def _key(name_or_id: Any) -> str | int:
     if isinstance(name_or_id, bool) or not hasattr(name_or_id, "__index__"):
         raise RegistryError(f"{name_or_id!r} is neither a factor's name nor its id. Pass a str or an int.")
     return operator.index(name_or_id)
-
-
-def _refuse_duplicate(entry: Entry, others: Iterable[Entry]) -> None:
-    for other in others:
-        if other is not entry and entry.clashes_with(other):
-            raise duplicate(entry, other)
 
 
 def _supersedes(new: Entry, old: Entry) -> bool:

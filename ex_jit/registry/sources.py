@@ -1,7 +1,7 @@
 """Where factors come from: files, functions, the built-in set and plugins' engines. Needs no device."""
 
 import fnmatch
-import importlib
+import importlib.util
 import os
 import sys
 import traceback
@@ -63,7 +63,7 @@ class FactorSource:
 
 def of_file(path: PathLike) -> FactorSource:
     """Run a factor file, always from its text: a `.pyc` can hide an edit that keeps the size and the time."""
-    file = os.path.abspath(os.fsdecode(path))
+    file = _absolute(path)
     try:
         with open(file, "rb") as stream:
             text = stream.read()
@@ -82,6 +82,17 @@ def of_file(path: PathLike) -> FactorSource:
         identity=(os.path.realpath(file), "get_factor"),
         trace_origin=trace.FactorOrigin.of_file(file),
     )
+
+
+def of_path(path: PathLike, problems: list[str]) -> list[FactorSource]:
+    """The sources of a file or a folder. Why any file was left out is added to `problems`."""
+    found = []
+    for file in factor_files(path) if os.path.isdir(path) else [path]:
+        try:
+            found.append(of_file(file))
+        except RegistryError as error:
+            problems.append(str(error))
+    return found
 
 
 def of_function(get_factor: GetFactor) -> FactorSource:
@@ -118,14 +129,11 @@ def builtin() -> list[FactorSource]:
 
 def of_engine(backend: "Backend") -> tuple[list[FactorSource], list[str]]:
     """The sources of a back end's engine, and what is wrong with the rest of it."""
-    found, problems = [], []
+    found: list[FactorSource] = []
+    problems: list[str] = []
     try:
         for item in backend.engine():
-            for part in factor_files(item) if not callable(item) and os.path.isdir(item) else [item]:
-                try:
-                    found.append(of_function(part) if callable(part) else of_file(part))
-                except RegistryError as error:
-                    problems.append(str(error))
+            found += [of_function(item)] if callable(item) else of_path(item, problems)
     except (Exception, SystemExit) as error:
         problems.append(f"{_describe(error)}.")
     return [replace(source, device_type=backend.device_type) for source in found], problems
@@ -133,7 +141,7 @@ def of_engine(backend: "Backend") -> tuple[list[FactorSource], list[str]]:
 
 def factor_files(folder: PathLike) -> list[str]:
     """The factor files directly inside a folder, in the order of their names."""
-    path = os.path.abspath(os.fsdecode(folder))
+    path = _absolute(folder)
     try:
         names = os.listdir(path)
     except (OSError, ValueError) as error:
@@ -147,6 +155,13 @@ def warn_skipped(reason: object) -> None:
     log.warn(f"A factor was skipped. {reason}")
 
 
+def _absolute(path: PathLike) -> str:
+    try:
+        return os.path.abspath(os.fsdecode(path))
+    except TypeError:
+        raise RegistryError(f"{path!r} is not a path. Pass a str or a pathlib.Path.") from None
+
+
 def _execute(text: bytes, file: str) -> types.ModuleType:
     name = f"_ex_jit_factor_{zlib.crc32(os.fsencode(file)):08x}"
     module = types.ModuleType(name)
@@ -154,7 +169,7 @@ def _execute(text: bytes, file: str) -> types.ModuleType:
     # Dataclasses and pickle look a class's module up by name.
     previous, sys.modules[name] = sys.modules.get(name), module
     try:
-        exec(compile(text, file, "exec", dont_inherit=True), vars(module))
+        exec(compile(_decode(text, file), file, "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as error:
         if previous is None:
             sys.modules.pop(name, None)
@@ -164,6 +179,16 @@ def _execute(text: bytes, file: str) -> types.ModuleType:
             f"The factor file {file} failed to run: {_describe(error)}. Mend it and load it again."
         ) from error
     return module
+
+
+def _decode(text: bytes, file: str) -> str:
+    """By Python's rules, or failing those by the ones for kernel sources, which the same editor saved."""
+    try:
+        return importlib.util.decode_source(text)
+    except (SyntaxError, UnicodeError):
+        from ex_jit.compiler.encoding import to_utf8
+
+        return to_utf8(text, file).decode()
 
 
 def _describe(error: BaseException) -> str:

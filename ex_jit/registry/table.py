@@ -77,7 +77,7 @@ class Table:
         claims = self.claims(platform, name_or_id)
         if len(claims) == 1:
             return claims[0]
-        raise duplicate(claims[1], claims[0]) if claims else self.unknown(platform, name_or_id)
+        raise _duplicate(claims[1], claims[0]) if claims else self.unknown(platform, name_or_id)
 
     def unknown(self, platform: str, name_or_id: str | int) -> RegistryError:
         wanted = repr(name_or_id) if isinstance(name_or_id, str) else f"with id {name_or_id}"
@@ -98,7 +98,13 @@ class Table:
         return RegistryError(f"There is no factor {wanted} for the platform {platform!r}. {advice}{skipped}")
 
 
-def duplicate(new: Entry, old: Entry) -> RegistryError:
+def refuse_duplicate(entry: Entry, others: Iterable[Entry]) -> None:
+    for other in others:
+        if other is not entry and entry.clashes_with(other):
+            raise _duplicate(entry, other)
+
+
+def _duplicate(new: Entry, old: Entry) -> RegistryError:
     shared = "name" if new.factor.name == old.factor.name else "id"
     return RegistryError(
         f"The factor {new} is a duplicate: it has the same {shared} as {old} on the platform "

@@ -3,34 +3,38 @@
 // A thread takes one vector's worth of pairs in kHeads heads, and keeps their cosines and sines in registers.
 #include "floats.cuh"
 
-template <class T, class Table>
-__device__ __forceinline__ void rotate(T& x, T& y, Table cosine, Table sine) {
-    const float a = to_float(x), b = to_float(y), c = to_float(cosine), s = to_float(sine);
-    x = from_float<T>(a * c - b * s);
-    y = from_float<T>(b * c + a * s);
+__device__ __forceinline__ void rotate(float& x, float& y, float cosine, float sine) {
+    const float old_x = x;
+    x = x * cosine - y * sine;
+    y = y * cosine + old_x * sine;
 }
 
 // Pair i is (first[i], second[i]) in the NeoX style. Otherwise the two vectors hold neighbouring pairs.
-template <class T, class Table, int N>
+template <bool kNeox, class T, class Angles>
 __device__ __forceinline__ void rotate_vectors(
-    Vector<T>& first, Vector<T>& second, const Vector<Table, N>& cosines, const Vector<Table, N>& sines, bool is_neox) {
-    if (is_neox) {
+    Vector<T>& first, Vector<T>& second, const Angles& cosines, const Angles& sines) {
+    constexpr int kSize = kVectorSize<T>;
+    float values[2][kSize];
 #pragma unroll
-        for (int i = 0; i < N; ++i) rotate(first[i], second[i], cosines[i], sines[i]);
-    } else {
-#pragma unroll
-        for (int i = 0; i < N / 2; ++i) {
-            rotate(first[2 * i], first[2 * i + 1], cosines[i], sines[i]);
-            rotate(second[2 * i], second[2 * i + 1], cosines[N / 2 + i], sines[N / 2 + i]);
-        }
+    for (int i = 0; i < kSize; ++i) {
+        values[0][i] = to_float(first[i]);
+        values[1][i] = to_float(second[i]);
     }
+#pragma unroll
+    for (int i = 0; i < kSize; ++i) {
+        float& x = kNeox ? values[0][i] : values[2 * i / kSize][2 * i % kSize];
+        float& y = kNeox ? values[1][i] : values[2 * i / kSize][2 * i % kSize + 1];
+        rotate(x, y, to_float(cosines[i]), to_float(sines[i]));
+    }
+    first = from_floats<T>(values[0]);
+    second = from_floats<T>(values[1]);
 }
 
 // The token's row of the table, or null if position + offset is outside it.
 template <class Table>
 __device__ __forceinline__ const Table* table_row(
-    const Table* table, long long rows, int pairs, const void* positions, const void* offsets, int index_bytes,
-    long long token) {
+    const Table* table, long long rows, int pairs, const void* positions, const void* offsets,
+    int index_bytes, long long token) {
     const long long position = load_index(positions, index_bytes, token);
     const long long offset = offsets ? load_index(offsets, index_bytes, token) : 0;
     // Unsigned, a sum wraps into the table only if both terms are negative.
@@ -79,7 +83,11 @@ __global__ void __launch_bounds__(kThreads) batched_rotary(
 #pragma unroll
         for (int item = 0; item < kHeads; ++item) {
             if (const int head = group + item * groups; head < heads) {
-                rotate_vectors(first[item], second[item], cosines, sines, is_neox);
+                if (is_neox) {
+                    rotate_vectors<true>(first[item], second[item], cosines, sines);
+                } else {
+                    rotate_vectors<false>(first[item], second[item], cosines, sines);
+                }
                 store_vector(head_at(head) + start, first[item], true);
                 store_vector(head_at(head) + start + gap, second[item], true);
             }
@@ -88,11 +96,15 @@ __global__ void __launch_bounds__(kThreads) batched_rotary(
         // Neighbouring threads take neighbouring pairs, which keeps the narrow accesses coalesced.
 #pragma unroll 1
         for (int pair = column % chunks; pair < pairs; pair += chunks) {
-            const Table cosine = row[pair], sine = row[pairs + pair];
+            const float cosine = to_float(row[pair]), sine = to_float(row[pairs + pair]);
 #pragma unroll 1
             for (int head = group; head < heads; head += groups) {
-                T* x = head_at(head) + (is_neox ? pair : 2 * pair);
-                rotate(x[0], x[is_neox ? pairs : 1], cosine, sine);
+                T* first = head_at(head) + (is_neox ? pair : 2 * pair);
+                T* second = first + (is_neox ? pairs : 1);
+                float x = to_float(*first), y = to_float(*second);
+                rotate(x, y, cosine, sine);
+                *first = from_float<T>(x);
+                *second = from_float<T>(y);
             }
         }
     }

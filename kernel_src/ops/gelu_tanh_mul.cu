@@ -10,47 +10,43 @@ __device__ __forceinline__ float gelu_tanh(float a) {
     return a * __fdividef(a < 0 ? decay : 1.0f, 1.0f + decay);
 }
 
-// A thread's vectors lie `step` elements apart, so that each access of a warp is contiguous.
-template <class T, int kItems, bool kWide>
-__device__ __forceinline__ void activate(
-    T* __restrict__ out, const T* __restrict__ x, long long width, long long first, long long step) {
-    Vector<T> gate[kItems], value[kItems];
-#pragma unroll
-    for (int item = 0; item < kItems; ++item) {
-        const long long at = first + item * step;
-        if (at < width) {
-            gate[item] = load_vector(x + at, kWide, width - at);
-            value[item] = load_vector(x + width + at, kWide, width - at);
-        }
-    }
-#pragma unroll
-    for (int item = 0; item < kItems; ++item) {
-        const long long at = first + item * step;
-        if (at < width) {
-            Vector<T> result;
-#pragma unroll
-            for (int i = 0; i < kVectorSize<T>; ++i) {
-                result[i] = from_float<T>(gelu_tanh(to_float(gate[item][i])) * to_float(value[item][i]));
-            }
-            store_vector(out + at, result, kWide, width - at);
-        }
-    }
-}
-
 template <class T, int kThreads, int kItems>
 __global__ void __launch_bounds__(kThreads) gelu_tanh_mul(
     T* __restrict__ out,      // [tokens, width]
     const T* __restrict__ x,  // [tokens, 2 width]
     long long tokens, long long width, long long out_stride, long long x_stride, unsigned tiles_per_row) {
+    constexpr int kSize = kVectorSize<T>;
     const auto [token, column] = place_in_rows(tiles_per_row);
     if (token >= tokens) return;
-    const long long first = static_cast<long long>(column) * kVectorSize<T>;
-    const long long step = static_cast<long long>(tiles_per_row * blockDim.x) * kVectorSize<T>;
+    // A thread's items lie `columns` apart, so that each access of a warp is contiguous.
+    const long long columns = tiles_per_row * blockDim.x;
     out += token * out_stride;
     x += token * x_stride;
-    if (is_aligned(out) && is_aligned(x, width)) {
-        activate<T, kItems, true>(out, x, width, first, step);
-    } else {
-        activate<T, kItems, false>(out, x, width, first, step);
+
+    if (!is_aligned(out) || !is_aligned(x, width)) {
+#pragma unroll 2
+        for (long long at = column; at < width; at += columns) {
+            out[at] = from_float<T>(gelu_tanh(to_float(x[at])) * to_float(x[width + at]));
+        }
+        return;
+    }
+    Vector<T> gates[kItems], values[kItems];
+#pragma unroll
+    for (int item = 0; item < kItems; ++item) {
+        if (const long long at = (column + item * columns) * kSize; at < width) {
+            gates[item] = load_vector(x + at, true);
+            values[item] = load_vector(x + width + at, true);
+        }
+    }
+#pragma unroll
+    for (int item = 0; item < kItems; ++item) {
+        if (const long long at = (column + item * columns) * kSize; at < width) {
+            float results[kSize];
+#pragma unroll
+            for (int i = 0; i < kSize; ++i) {
+                results[i] = gelu_tanh(to_float(gates[item][i])) * to_float(values[item][i]);
+            }
+            store_vector(out + at, from_floats<T>(results), true);
+        }
     }
 }

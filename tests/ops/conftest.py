@@ -1,6 +1,7 @@
 import pytest
 
 import ex_jit
+from tests.backends.opencl.support import opencl_tuned_as
 from tests.ops.harness import TUNINGS, Rig
 
 
@@ -27,10 +28,14 @@ def rig(request, monkeypatch):
     yield from rig_on(_name_of(request), monkeypatch)
 
 
-@pytest.fixture(params=[*TUNINGS, "opencl:0", _REAL_GPU])
+@pytest.fixture(params=[*TUNINGS, _REAL_GPU, "opencl-cpu", "opencl-gpu"])
 def lidar_rig(request, monkeypatch):
-    """The LiDAR operators exist for OpenCL too."""
-    yield from rig_on(_name_of(request), monkeypatch)
+    """The LiDAR operators exist for OpenCL too, with a tuning for each kind of device."""
+    if request.param.startswith("opencl"):
+        with opencl_tuned_as(request.param.removeprefix("opencl-")) as device:
+            yield from rig_on(str(device), monkeypatch)
+    else:
+        yield from rig_on(_name_of(request), monkeypatch)
 
 
 @pytest.fixture
