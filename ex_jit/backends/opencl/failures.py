@@ -22,7 +22,7 @@ def guarded(function: Callable[P, T]) -> Callable[P, T]:
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
         if os.getpid() != _STARTED_IN:
             raise DeviceError(
-                "OpenCL was started before this process was forked, and the child lacks its driver's threads. "
+                "OpenCL was started before this process was forked, and a child lacks the driver's threads. "
                 "Start processes with multiprocessing's 'spawn' method, or fork before the first use."
             )
         try:

@@ -65,7 +65,8 @@ class OpenCLFunction(Function):
         work_items = tuple(groups * items for groups, items in zip(launch.grid, launch.block, strict=True))
         parameters = self._entry.signature.parameters
         positions = [index for index in range(len(parameters) + len(self._local)) if index not in self._local]
-        values, pointers = [], []
+        values: list[tuple[int, memoryview]] = []
+        pointers: list[tuple[int, memoryview]] = []
         for position, parameter, offset in zip(positions, parameters, arguments.offsets, strict=True):
             field = (position, arguments.data[offset : offset + parameter.size])
             (pointers if parameter.kind == "pointer" else values).append(field)
