@@ -15,6 +15,7 @@ calls = machine.calls
 launches = machine.launches
 violations = machine.violations
 gpus = machine.gpus
+versions_asked = machine.versions_asked
 
 _undo = ExitStack()
 

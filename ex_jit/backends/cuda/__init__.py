@@ -41,9 +41,9 @@ class CudaBackend(Backend):
     def device_of(self, address: int) -> str | None:
         if not self.devices():
             return None
-        from ex_jit.backends.cuda import gpus
+        from ex_jit.backends.cuda import memory
 
-        ordinal = gpus.holder_of(address)
+        ordinal = memory.holder_of(address)
         return None if ordinal is None else str(ordinal)
 
 

@@ -15,7 +15,7 @@ except ImportError as error:
         "Run `pip install 'cuda-python>=12.9,<14'`."
     ) from error
 
-__all__ = ["Status", "attempt", "call", "cu", "failure", "process", "release", "stream_handle"]
+__all__ = ["cu"]
 
 Status = cu.CUresult
 Binding = Callable[..., Any]
@@ -79,3 +79,11 @@ def failure(status: Any, doing: str, advice: str = "") -> DeviceError:
     from ex_jit.backends.cuda.failures import explain
 
     return explain(status, doing, advice)
+
+
+def allocation_failure(status: Any, gpu: object, nbytes: int, memory: str) -> DeviceError:
+    if status != Status.CUDA_ERROR_OUT_OF_MEMORY:
+        return failure(status, f"Allocating {nbytes} bytes of {memory} memory on {gpu}")
+    from ex_jit.backends.cuda.failures import out_of_memory
+
+    return out_of_memory(gpu, nbytes, memory)

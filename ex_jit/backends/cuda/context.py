@@ -34,7 +34,13 @@ class Context:
     def handle(self) -> Any:
         with _retaining:
             if self.gpu.ordinal not in _primary:
-                _primary[self.gpu.ordinal] = call(cu.cuDevicePrimaryCtxRetain, self.gpu.handle)
+                # Creating a context allocates; see `beside_captures`.
+                status, mode = _exchange_mode(_RELAXED)
+                try:
+                    _primary[self.gpu.ordinal] = call(cu.cuDevicePrimaryCtxRetain, self.gpu.handle)
+                finally:
+                    if not status:
+                        _exchange_mode(mode)
         return _primary[self.gpu.ordinal]
 
     def enter(self) -> bool:
@@ -95,14 +101,12 @@ def beside_captures(method: Method) -> Method:
 def releasing(method: Method) -> Method:
     """Like `beside_captures`, for a method that gives a handle back.
 
-    It does nothing in a forked child, whose handles are the parent's, or once the driver has shut down.
+    It does nothing in a forked child, whose handles are the parent's.
     """
     guarded = beside_captures(method)
 
     @wraps(method)
     def run(self: Any, *arguments: Any, **options: Any) -> Any:
-        if process.forked or _get_current()[0] == cu.CUresult.CUDA_ERROR_DEINITIALIZED:
-            return None
-        return guarded(self, *arguments, **options)
+        return None if process.forked else guarded(self, *arguments, **options)
 
     return cast(Method, run)

@@ -13,8 +13,7 @@ from ex_jit.program import Program
 
 class CudaDriver(MemoryCalls):
     def __init__(self, ordinal: int) -> None:
-        super().__init__()
-        self.context = Context(Gpu(ordinal))
+        super().__init__(Context(Gpu(ordinal)))
         self.hardware = self.context.gpu.hardware
 
     def load(self, program: Program) -> LoadedProgram:

@@ -1,5 +1,6 @@
 """What each driver status means for the user. Imported only when a call fails."""
 
+import os
 from typing import Any
 
 from ex_jit.backends.cuda.calls import attempt, cu
@@ -31,8 +32,9 @@ _KERNEL_FAULTS = {
 }
 _OTHER_STICKY = {"CONTAINED", "MPS_CLIENT_TERMINATED", "EXTERNAL_DEVICE"}
 
+_MAKE_ROOM = "Free some arrays, or empty other libraries' caches."
 _ADVICE = {
-    "OUT_OF_MEMORY": "The GPU is out of memory. Free some arrays, or empty other libraries' caches.",
+    "OUT_OF_MEMORY": f"The GPU is out of memory. {_MAKE_ROOM}",
     "NOT_INITIALIZED": (
         "If this process was forked after another library had started CUDA, start it with "
         "multiprocessing's 'spawn' method instead. Otherwise check the driver with nvidia-smi."
@@ -87,6 +89,21 @@ def explain(status: Any, doing: str, advice: str) -> DeviceError:
     return DeviceError(f"{facts} {advice or _ADVICE.get(name, _GENERAL_ADVICE)}")
 
 
+def out_of_memory(gpu: object, nbytes: int, memory: str) -> DeviceError:
+    """The GPU's context must be current."""
+    if memory == "pinned":
+        place, advice = "The host", "Pin less at a time, or raise the limit on locked memory."
+        page = os.sysconf("SC_PAGE_SIZE")
+        free, total = os.sysconf("SC_AVPHYS_PAGES") * page, os.sysconf("SC_PHYS_PAGES") * page
+    else:
+        place, advice = str(gpu), _MAKE_ROOM
+        _, free, total = cu.cuMemGetInfo()
+    spare = f", and {_size(free)} of {_size(total)} are free" if total else ""
+    return DeviceError(
+        f"{place} is out of memory: {_size(nbytes)} of {memory} memory were asked for{spare}. {advice}"
+    )
+
+
 def missing_function(name: str, error: RuntimeError) -> DeviceError:
     """The bindings ask for each function in the form that their own version of CUDA gives it."""
     needed = f"{cu.CUDA_VERSION // 1000}.0" if name != "cuEventElapsedTime" else "12.8"
@@ -98,3 +115,10 @@ def missing_function(name: str, error: RuntimeError) -> DeviceError:
 
 def _short_name(status: Any) -> str:
     return str(status.name).removeprefix("CUDA_ERROR_")
+
+
+def _size(nbytes: int) -> str:
+    for unit, scale in (("GiB", 1 << 30), ("MiB", 1 << 20)):
+        if nbytes >= scale:
+            return f"{nbytes} bytes ({nbytes / scale:.1f} {unit})"
+    return f"{nbytes} bytes"

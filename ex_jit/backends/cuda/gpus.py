@@ -47,12 +47,6 @@ def at_pci_address(pci_bus_id: str) -> int:
     return ordinals[int(device)]
 
 
-def holder_of(address: int) -> int | None:
-    attribute = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-    ordinal = attempt(cu.cuPointerGetAttribute, attribute, address)
-    return int(ordinal) if ordinal is not None and 0 <= ordinal < count() else None
-
-
 class Gpu:
     def __init__(self, ordinal: int) -> None:
         process.refuse_if_forked()
@@ -97,7 +91,7 @@ class Gpu:
             max_shared_bytes=self.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN") or typical.max_shared_bytes,
             l2_bytes=self.attribute("L2_CACHE_SIZE") or typical.l2_bytes,
             bytes_per_second=transfers_per_second * bus_bits // 8 or typical.bytes_per_second,
-            pci_bus_id=_text(attempt(cu.cuDeviceGetPCIBusId, 32, self.handle)).lower() or None,
+            pci_bus_id=_text(attempt(cu.cuDeviceGetPCIBusId, 32, self.handle)) or None,
             driver_version=f"{version // 1000}.{version % 1000 // 10}",
         )
 

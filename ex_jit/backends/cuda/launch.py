@@ -20,6 +20,7 @@ from ex_jit.program import EntryPoint
 _SHARED_BYTES_WITHOUT_OPT_IN = 48 << 10
 _PORTABLE_CLUSTER_BLOCKS = 8
 
+_CHECK_SHAPE = "Check the grid, block and cluster against any sizes that the kernel's declaration requires."
 _WRONG_CONTEXT = (
     Status.CUDA_ERROR_INVALID_CONTEXT,
     Status.CUDA_ERROR_INVALID_HANDLE,
@@ -58,7 +59,7 @@ class CudaFunction(Function):
         if launch.cluster or launch.cooperative or launch.dependent:
             config.attrs = attributes = self._attributes(launch)
             config.numAttrs = len(attributes)
-        # Quicker than cuLaunchKernel even with no attributes: the bindings convert four arguments, not eleven.
+        # Quicker than cuLaunchKernel even with no attributes, as the bindings convert fewer arguments.
         queue = partial(cu.cuLaunchKernelEx, config, self._handle, arguments.table, 0)
         return DirectLaunch(queue, partial(self._recover, queue, arguments))
 
@@ -68,7 +69,8 @@ class CudaFunction(Function):
         if status in _WRONG_CONTEXT:
             (status,) = queue()
         if status:
-            raise failure(status, f"Launching {self._name} on {self.context.gpu}")
+            advice = _CHECK_SHAPE if status == Status.CUDA_ERROR_INVALID_VALUE else ""
+            raise failure(status, f"Launching {self._name} on {self.context.gpu}", advice)
 
     @in_context
     def occupancy(self, threads: int, shared_bytes: int) -> int:

@@ -5,8 +5,9 @@ Ranges are not rounded to pages: that would take in the neighbours of a small bu
 """
 
 import threading
+from collections.abc import Callable
 
-from ex_jit.backends.cuda.calls import Status, attempt, cu, failure, release
+from ex_jit.backends.cuda.calls import Status, attempt, call, cu, failure, release
 from ex_jit.backends.cuda.context import Context, releasing
 from ex_jit.errors import DeviceError
 
@@ -34,25 +35,24 @@ class Registration:
                 release(cu.cuMemHostUnregister, self.start)
 
 
-def register(context: Context, start: int, nbytes: int, readonly: bool) -> tuple[int, Registration | None]:
-    """The device address of the range, and the registration that keeps it valid if that is ours."""
+def register(context: Context, start: int, nbytes: int, readonly: bool) -> tuple[int, Callable[[], None]]:
+    """The device address of the range, and a function that ends the mapping."""
     context.gpu.require("HOST_REGISTER_SUPPORTED", "map_host", "Use memory='pinned' instead.")
     with _lock:
-        registration = _claim(context, start, start + nbytes, readonly)
-        status, address = cu.cuMemHostGetDevicePointer(start, 0)
-        if status:
-            if registration:
-                registration.let_go()
-            raise failure(status, "cuMemHostGetDevicePointer")
-    return int(address), registration
+        unmap = _claim(context, start, start + nbytes, readonly)
+        try:
+            return int(call(cu.cuMemHostGetDevicePointer, start, 0)), unmap
+        except BaseException:
+            unmap()
+            raise
 
 
-def _claim(context: Context, start: int, end: int, readonly: bool) -> Registration | None:
+def _claim(context: Context, start: int, end: int, readonly: bool) -> Callable[[], None]:
     overlapping = [known for known in _registrations if known.start < end and start < known.end]
     for known in overlapping:
         if known.users and known.start <= start and end <= known.end and (readonly or not known.readonly):
             known.users += 1
-            return known
+            return known.let_go
 
     protect = readonly and bool(context.gpu.attribute(_READ_ONLY_ATTRIBUTE))
     flags = cu.CU_MEMHOSTREGISTER_PORTABLE | cu.CU_MEMHOSTREGISTER_DEVICEMAP
@@ -60,11 +60,12 @@ def _claim(context: Context, start: int, end: int, readonly: bool) -> Registrati
     if not status:
         registration = Registration(context, start, end, protect)
         _registrations.append(registration)
-        return registration
+        return registration.let_go
 
     taken = status == Status.CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED
     if not overlapping and (taken or status == Status.CUDA_ERROR_INVALID_VALUE) and _is_reachable(start, end):
-        return None
+        # Whoever pinned it also unpins it.
+        return lambda: None
     if taken:
         raise DeviceError(
             f"These {end - start} bytes overlap a buffer that is already mapped, and either reach beyond it "

@@ -1,6 +1,7 @@
 """Finding GPUs, their contexts, and using several from many threads."""
 
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -22,7 +23,7 @@ def test_hardware_is_what_the_driver_reports(unopened):
         max_shared_bytes=227 << 10,
         l2_bytes=6 << 20,
         bytes_per_second=1024 * 10**9,
-        pci_bus_id="0000:3c:00.0",
+        pci_bus_id="0000:3C:00.0",
         driver_version="13.5",
     )
 
@@ -105,6 +106,14 @@ def test_a_foreign_context_is_restored_and_gets_none_of_the_work(unopened, first
         assert current_context() == context
     assert [launch.gpu for launch in unopened.launches] == [0] * 4
     assert unopened.calls["cuCtxPushCurrent"] == unopened.calls["cuCtxPopCurrent"]
+
+
+def test_another_librarys_array_is_located_from_a_thread_with_no_context(unopened, add):
+    values = ex_jit.get_device("cuda:1").zeros(4, "i4")
+    foreign = SimpleNamespace(__cuda_array_interface__=values.__cuda_array_interface__)
+    unopened.fail("cuPointerGetAttribute", "INVALID_CONTEXT")
+    in_new_thread(lambda: add(foreign, 2, grid=1, block=4))
+    assert values.numpy().tolist() == [2] * 4
 
 
 def test_a_repeated_launch_is_one_call_to_the_driver(unopened, first, add):

@@ -4,8 +4,10 @@ import asyncio
 import gc
 import pickle
 import queue
+import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -98,6 +100,13 @@ def test_a_missing_feature_names_its_attribute(unopened, add, attribute, use):
 def test_a_feature_of_newer_gpus_names_the_architecture(first, add, option):
     with pytest.raises(ex_jit.DeviceError, match=r"9\.0|sm_90"):
         add(first.zeros(2, "i4"), 1, grid=2, block=1, **option)
+
+
+def test_every_call_but_the_event_timer_is_in_a_driver_for_cuda_12_0(unopened):
+    source = "".join(path.read_text() for path in Path(ex_jit.backends.cuda.__file__).parent.glob("*.py"))
+    used = set(re.findall(r"\bcu\.(cu[A-Z]\w+)", source.replace("Instantiate", "InstantiateWithFlags")))
+    assert len(used) > 50
+    assert {name for name in used if min(unopened.versions_asked[name]) > 12000} <= {"cuEventElapsedTime"}
 
 
 def test_events_are_timed_on_an_early_cuda_12_driver_or_name_the_version_needed():

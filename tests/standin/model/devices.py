@@ -7,7 +7,7 @@ from cuda.bindings import driver as cu
 
 from tests.standin.model.entry import Flags, Int, IntOut, Text, Word, WordOut, driver_function
 from tests.standin.model.state import Context, Refusal, machine, require, thread
-from tests.standin.model.work import complete
+from tests.standin.model.work import check_unsafe_call, complete
 
 _DESCRIPTION = ctypes.create_string_buffer(b"reported by the stand-in driver")
 
@@ -76,6 +76,8 @@ def cuDeviceGetAttribute(out: IntOut, attribute: Int, device: Int):
 @driver_function(needs="init")
 def cuDevicePrimaryCtxRetain(out: WordOut, device: Int):
     gpu = machine.gpu(device)
+    if not gpu.retains:
+        check_unsafe_call()
     gpu.retains += 1
     out[0] = gpu.primary.handle or machine.add(gpu.primary)
 

@@ -21,6 +21,7 @@ _addresses = {}
 def find(name, version):
     """The bindings ask for each function with the version of CUDA that gave it its present form."""
     name = name.decode()
+    machine.versions_asked.setdefault(name, []).append(version)
     return _addresses.get(name) if version <= machine.driver_version else None
 
 

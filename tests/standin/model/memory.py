@@ -113,7 +113,7 @@ def cuDeviceGetDefaultMemPool(out: WordOut, device: Int):
     out[0] = _POOL_HANDLES + device
 
 
-@driver_function(needs="init")
+@driver_function(needs="init", unsafe=True)
 def cuMemPoolGetAttribute(pool: Word, attribute: Int, out: WordOut):
     require(attribute == cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD)
     out[0] = machine.gpu(pool - _POOL_HANDLES).pool_keeps

@@ -96,6 +96,7 @@ class Machine:
         self.regions = []
         self.captures = []
         self.calls = Counter()
+        self.versions_asked = {}
         self.launches = deque(maxlen=1000)
         self.violations = []
         self._handles = itertools.count(0x10000, 16)

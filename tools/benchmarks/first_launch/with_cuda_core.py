@@ -4,8 +4,12 @@ import os
 import sys
 
 import numpy as np
-from cuda.core import Device, LaunchConfig, ObjectCode, Program, ProgramOptions, launch
-from cuda.core.utils import FileStreamProgramCache, make_program_cache_key
+
+# cuda.core imports this slow package if it finds it, and it is installed only because ex-jit needs it.
+sys.modules["ml_dtypes"] = None
+
+from cuda.core import Device, LaunchConfig, ObjectCode, Program, ProgramOptions, launch  # noqa: E402
+from cuda.core.utils import FileStreamProgramCache, make_program_cache_key  # noqa: E402
 
 
 def build(name):

@@ -30,7 +30,10 @@ class Bench:
 
 
 class Usage(NamedTuple):
-    """What processes took, with all that they started. `peak_bytes` is the largest one's."""
+    """What processes took, with all that they started.
+
+    `peak_bytes` is the largest one's. Linux never reports less than the size of the process that started it.
+    """
 
     wall_seconds: float
     cpu_seconds: float

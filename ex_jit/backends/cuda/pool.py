@@ -1,0 +1,92 @@
+"""Device memory from the driver's pool, which is allocated and freed in the order of streams."""
+
+from collections.abc import Collection
+from typing import Any
+
+from ex_jit.backends.contract import Buffer
+from ex_jit.backends.cuda.calls import allocation_failure, attempt, cu, failure, release, stream_handle
+from ex_jit.backends.cuda.context import beside_captures
+from ex_jit.backends.cuda.streams import PER_THREAD_STREAM, StreamCalls, capturing
+
+# By default the pool hands all its spare memory back at every wait, and mapping it again is slow. It keeps
+# only this much, because other libraries' allocators cannot use what it holds.
+_KEEP_BYTES = 128 << 20
+
+
+class PoolBuffer(Buffer):
+    __slots__ = ("pointer",)
+
+    def __init__(self, pointer: Any, nbytes: int) -> None:
+        self.pointer = pointer
+        self.address = int(pointer)
+        self.nbytes = nbytes
+        self.host_address = None
+
+
+class Pool:
+    def __init__(self, streams: StreamCalls) -> None:
+        self.context = streams.context
+        self._streams = streams
+        self._own_streams: dict[str, int] = {}
+        self._is_tuned = False
+
+    @beside_captures
+    def allocate(self, nbytes: int, stream: int | None) -> PoolBuffer:
+        if not self._is_tuned:
+            self._tune()
+        # On a captured stream it would become a node of the graph, valid only while the graph runs.
+        on_own_stream = stream is None or capturing(handle := stream_handle(stream))
+        if on_own_stream:
+            handle = stream_handle(self._own_stream("allocations"))
+        status, pointer = cu.cuMemAllocAsync(nbytes, handle)
+        if status:
+            raise allocation_failure(status, self.context.gpu, nbytes, "device")
+        if on_own_stream and (status := cu.cuStreamSynchronize(handle)[0]):
+            cu.cuMemFreeAsync(pointer, handle)
+            raise failure(status, "cuStreamSynchronize")
+        return PoolBuffer(pointer, nbytes)
+
+    @beside_captures
+    def free_after(self, buffer: PoolBuffer, streams: Collection[int]) -> bool:
+        """False if one of the streams is being captured."""
+        if PER_THREAD_STREAM in streams:
+            # It may have been another thread's, and the legacy stream waits for those of all threads.
+            streams = {0, *streams} - {PER_THREAD_STREAM}
+        for stream in streams:
+            if capturing(handle := stream_handle(stream)):
+                return False
+        if len(streams) != 1:
+            handle = stream_handle(self._stream_behind(streams))
+        release(cu.cuMemFreeAsync, buffer.pointer, handle)
+        return True
+
+    def close(self) -> None:
+        while self._own_streams:
+            self._streams.destroy_stream(self._own_streams.popitem()[1])
+
+    def _stream_behind(self, streams: Collection[int]) -> int:
+        """A stream of our own does the waiting, so that none of the caller's waits for another."""
+        waiter = self._own_stream("frees")
+        for stream in streams:
+            event = self._streams.record(stream, False)
+            try:
+                self._streams.order_after(waiter, event)
+            finally:
+                self._streams.destroy_event(event)
+        return waiter
+
+    def _own_stream(self, purpose: str) -> int:
+        """Allocations have one apart from frees, so that waiting for one never waits for a kernel."""
+        if purpose not in self._own_streams:
+            stream = self._streams.create_stream()
+            if self._own_streams.setdefault(purpose, stream) != stream:
+                self._streams.destroy_stream(stream)
+        return self._own_streams[purpose]
+
+    def _tune(self) -> None:
+        self._is_tuned = True
+        threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        if (pool := attempt(cu.cuDeviceGetDefaultMemPool, self.context.gpu.handle)) is not None:
+            kept = attempt(cu.cuMemPoolGetAttribute, pool, threshold)
+            if kept is not None and int(kept) < _KEEP_BYTES:
+                attempt(cu.cuMemPoolSetAttribute, pool, threshold, cu.cuuint64_t(_KEEP_BYTES))
