@@ -148,6 +148,10 @@ _PLAIN: dict[int, _Words] = {
         "the collective {opcode} cannot complete, since only the lanes {detail:#010x} of its warp are left",
         "All 32 lanes must execute it together.",
     ),
+    state.NOT_UNIFORM: (
+        "{opcode} got another address or stride in this lane than in lane 0",
+        "All lanes of the warp must pass the same ones.",
+    ),
     state.BAD_MBARRIER: (
         "{opcode} met an mbarrier that is not initialised, or whose counts are out of range",
         "Initialise it with the number of arrivals in each phase, and synchronise before using it.",

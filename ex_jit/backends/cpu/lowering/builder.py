@@ -143,6 +143,7 @@ class Builder:
         self.globals: dict[str, str] = {}
         self.natives: set[str] = set()
         self._outlined: dict[Hashable, tuple[str, str, bool]] = {}
+        self._tables: dict[Hashable, Value] = {}
         self._numbers = itertools.count()
 
     def new_name(self) -> str:
@@ -223,12 +224,14 @@ class Builder:
         self.globals[name] = f"declare i64 @{name}(i64, i64)"
         return Value(self, "i64", f"ptrtoint (i64 (i64, i64)* @{name} to i64)")
 
-    def table(self, data: bytes) -> Value:
-        """The address of constant bytes."""
-        name, type = self.new_name(), f"[{len(data)} x i8]"
-        text = "\\" + data.hex("\\")
-        self.globals[name] = f'@{name} = private constant {type} c"{text}", align 8'
-        return Value(self, "i64", f"ptrtoint ({type}* @{name} to i64)")
+    def table(self, key: Hashable, make: Callable[[], bytes]) -> Value:
+        """The address of constant bytes, which are made the first time that `key` is seen."""
+        if key not in self._tables:
+            data, name = make(), self.new_name()
+            type, text = f"[{len(data)} x i8]", "\\" + data.hex("\\")
+            self.globals[name] = f'@{name} = private constant {type} c"{text}", align 8'
+            self._tables[key] = Value(self, "i64", f"ptrtoint ({type}* @{name} to i64)")
+        return self._tables[key]
 
     def outline(self, key: Hashable, build: Callable[..., Value | None], *arguments: Value) -> Value:
         """Call a function that `build` writes the first time that `key` is seen.

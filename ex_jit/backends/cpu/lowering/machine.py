@@ -82,15 +82,15 @@ class Machine(Builder):
         self.put(Thread, self.thread, field, value)
         self.known.pop((Thread, field), None)
 
-    def send(self, *values: Value) -> None:
+    def send(self, *values: Value, first: int = 0) -> None:
         """Fill the exchange slots. A narrow value leaves the rest of its slot as it was."""
-        assert len(values) <= state.EXCHANGE_SLOTS
+        assert first + len(values) <= state.EXCHANGE_SLOTS
 
         def store(thread: Value, *items: Value) -> None:
-            for slot, item in enumerate(items):
+            for slot, item in enumerate(items, first):
                 self.store(item, thread + (Thread.SIZE + 8 * slot))
 
-        self.outline("send", store, self.thread, *values)
+        self.outline(("send", first), store, self.thread, *values)
 
     def receive(self, slot: int, type: str) -> Value:
         return self.load(type, self.thread + (Thread.SIZE + 8 * slot))
@@ -157,7 +157,9 @@ class Machine(Builder):
         self.set("budget", budget)
         return budget
 
-    def poll(self) -> None:
+    def poll(self, space: str, cost: int = state.POLL_COST) -> None:
         """Note a read that may be part of waiting for another thread, which should soon get a turn."""
-        self.charge(state.POLL_COST)
+        self.charge(cost)
         self.put(state.Warp, self.of_thread("warp"), "polled", 1)
+        if space != "shared":
+            self.put(Block, self.of_thread("block"), "polled", 1)

@@ -64,13 +64,11 @@ def advance(run: Run, memory: int) -> int:
         run.first = block.next
         if status == PAUSED or run.started < run.block_count:
             _enqueue(run, block)
-        if (
-            status == PAUSED
-            and _wake(block)
-            and run.started < run.block_count
-            and run.resident < run.resident_limit
-        ):
-            return WANTS_BLOCK
+        if status == PAUSED:
+            _wake(block)
+            polled, block.polled = block.polled, 0
+            if polled and run.started < run.block_count and run.resident < run.resident_limit:
+                return WANTS_BLOCK
     return DONE
 
 
@@ -116,7 +114,7 @@ def _furnish(run: Run, memory: int) -> Block:
 def _start(block: Block) -> None:
     run = block.run
     row = run.started // run.grid_x
-    block.number = run.started
+    block.number, block.polled = run.started, 0
     block.x, block.y, block.z = run.started % run.grid_x, row % run.grid_y, row // run.grid_y
     run.started += 1
     block.runnable = block.live_warps = (1 << run.warp_count) - 1
@@ -159,17 +157,14 @@ def _run_block(block: Block) -> int:
 
 
 @native
-def _wake(block: Block) -> int:
-    """Make paused threads ready for the block's next turn. Returns whether any warp of theirs polled."""
-    polled = 0
+def _wake(block: Block) -> None:
+    """Make paused threads ready for the block's next turn."""
     for index in range(block.run.warp_count):
         warp = block_warp(block, index)
         if warp.paused:
-            polled |= warp.polled
             warp.ready |= warp.paused
             warp.paused = warp.polled = 0
             block.runnable |= 1 << index
-    return polled
 
 
 @native

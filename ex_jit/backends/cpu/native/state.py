@@ -29,6 +29,7 @@ UNINITIALIZED = 11
 BAD_MBARRIER = 12
 BAD_COPY_SIZE = 13
 WRONG_SPACE = 14
+NOT_UNIFORM = 15
 
 # What the host does for a thread
 PRINT = 0
@@ -49,10 +50,10 @@ POLL_COST = BUDGET // 64
 FUEL = 1 << 24
 
 BARRIERS = 16
-EXCHANGE_SLOTS = 24
+EXCHANGE_SLOTS = 25
 FULL_MASK = 0xFFFFFFFF
-# Three matrices of doubles, for the largest tensor-core shape.
-SCRATCH_BYTES = 3 * 1024 * 8
+# Three matrices of doubles, for the largest tensor-core shapes.
+SCRATCH_BYTES = 8 * (16 * 256 + 256 * 8 + 256)
 
 
 class Window(Record):
@@ -130,6 +131,7 @@ class Block(Record):
     shared_windows: int
     runnable: int
     live_warps: int
+    polled: int
     shadow: "Shadow"
 
 
@@ -179,7 +181,7 @@ class Thread(Record):
     copy_groups: int
 
 
-FRAMES_OFFSET = Thread.SIZE + 8 * EXCHANGE_SLOTS
+FRAMES_OFFSET = (Thread.SIZE + 8 * EXCHANGE_SLOTS + 15) // 16 * 16
 
 
 class Barrier(Record):
@@ -203,10 +205,9 @@ class Copy(Record):
 
     low: int
     high: int
-    address: int
+    host: int
     size: int
     group: int
-    site: int
 
 
 class Shadow(Record):

@@ -48,7 +48,7 @@ def atomic(e: Emitter, op: Operation) -> None:
         values = [source[index] for source in sources]
         e.write(result, e.outline((op.opcode, place.space), apply, host + index * size, *values))
     if any(map(e.is_used, results)):
-        e.poll()
+        e.poll(place.space)
         access.acquire(e)
 
 

@@ -72,7 +72,7 @@ def trap(e: Emitter, op: Operation) -> None:
 def sleep(e: Emitter, op: Operation) -> None:
     run = e.of_thread("run")
     e.put(Run, run, "clock", e.get(Run, run, "clock") + e.read(op.expect(1)[0], U32).resize(64))
-    e.poll()
+    e.poll("global")
 
 
 @instruction("griddepcontrol.wait", "griddepcontrol.launch_dependents", "pmevent", "pmevent.mask")

@@ -48,7 +48,7 @@ def load(e: Emitter, op: Operation) -> None:
                     access.observe(e, place, index * size, size, strong | access.needs_value(e, item))
         values = [e.load(type, host + index * size if index else host) for index in range(len(items))]
     if strong:
-        e.poll()
+        e.poll(space)
         access.acquire(e)
     for item, value in zip(items, values, strict=True):
         e.write(item, value.with_sign(op.type.kind == "s"))
