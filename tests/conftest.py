@@ -24,6 +24,7 @@ def clean_environment(shared_cache):
                 patch.delenv(name)
         patch.setenv("EX_JIT_CACHE_DIR", os.environ.get("TEST_CACHE_DIR") or str(shared_cache))
         patch.setenv("EX_JIT_DEVICE", "cpu")
+        patch.setenv("POCL_CACHE_DIR", os.environ["EX_JIT_CACHE_DIR"] + "-pocl")
         yield
 
 

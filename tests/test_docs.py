@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.backends.opencl.support import opencl_device
 from tests.support import ROOT, code_blocks, run_process
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -32,6 +33,8 @@ def script_for(page):
 
 @pytest.mark.parametrize("page", filter(script_for, PAGES), ids=lambda page: page.name)
 def test_examples_run(page, tmp_path):
+    if page.name == "opencl.md":
+        opencl_device()  # skips where there is none
     (tmp_path / "page.py").write_text(script_for(page))
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     # Examples clear and prune, so they get a cache of their own.

@@ -1,7 +1,7 @@
 """One fully checked launch, for any arguments on any stream. `fastpath` repeats the common ones quickly."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ex_jit.runtime import ordering
@@ -14,14 +14,16 @@ from ex_jit.runtime.unit import LoadedKernel
 class Call:
     """Making it does every check; `run` then queues it, any number of times.
 
-    `shape` is what `check_launch` takes after the lane.
+    `shape` holds the keywords of `check_launch`.
     """
 
-    def __init__(self, kernel: LoadedKernel, lane: Lane, args: Sequence[Any], shape: Sequence[Any]) -> None:
+    def __init__(
+        self, kernel: LoadedKernel, lane: Lane, args: Sequence[Any], shape: Mapping[str, Any]
+    ) -> None:
         self.kernel = kernel
         self.lane = lane
         self.arguments, self.views = kernel.packer.pack(args, lane)
-        self.launch = check_launch(kernel.entry, lane, *shape)
+        self.launch = check_launch(kernel.entry, lane, **shape)
         self.device_views = [view for view in self.views.values() if not view.on_host]
         self.host_views = {index: view for index, view in self.views.items() if view.on_host and view.nbytes}
         kernel.code._resource.lanes.add(lane)

@@ -14,7 +14,7 @@ from ex_jit.runtime.device import Device
 from ex_jit.runtime.locks import ForkSafeLock
 from ex_jit.runtime.lookup import get_device
 from ex_jit.runtime.names import not_found
-from ex_jit.runtime.shape import check_block, check_shared_bytes
+from ex_jit.runtime.shape import DEFAULT_OPTIONS, check_block, check_shared_bytes
 from ex_jit.runtime.swappable import Swappable
 from ex_jit.runtime.unit import LoadedKernel, Unit
 from ex_jit.runtime.views import lane_for
@@ -34,14 +34,16 @@ class Kernel(Swappable):
     dependent=False)` checks the arguments against the C++ signature and queues the launch.
     """
 
-    _launched: bool
-
     def __init__(self, _module: "Module", _name: str) -> None:
         self._module = _module
         self._name = _name
         self._instantiation = _name if "<" in _name else None
         self._swapping = ForkSafeLock()
-        self._forget()
+        self._loaded: dict[Device, LoadedKernel] = {}
+        self._fast_paths: dict[Any, FastPath] = {}
+        self._keywords_used: set[str] = set()
+        self._launched = False
+        self._call_through(self._check_and_launch)
 
     def bind(
         self,
@@ -58,7 +60,8 @@ class Kernel(Swappable):
         """Check a launch once, and return a function that makes it. That keeps the arrays and code alive."""
         from ex_jit.runtime import bound
 
-        shape = (grid, block, shared_bytes, cluster, cooperative, dependent)
+        shape = {"grid": grid, "block": block, "shared_bytes": shared_bytes, "cluster": cluster}
+        shape |= {"cooperative": cooperative, "dependent": dependent}
         lane = lane_for(args, stream, device)
         loaded = self._on(lane.device)
 
@@ -103,48 +106,58 @@ class Kernel(Swappable):
     def __reduce__(self) -> Any:
         return self._module.kernel, (self._name,)
 
-    def _check_and_launch(
-        self,
-        *args: Any,
-        grid: Sizes,
-        block: Sizes,
-        shared_bytes: int = 0,
-        stream: Any = None,
-        device: Device | str | None = None,
-        cluster: Sizes | None = None,
-        cooperative: bool = False,
-        dependent: bool = False,
-    ) -> None:
+    def _check_and_launch(self, *args: Any, grid: Sizes, block: Sizes, **options: Any) -> None:
+        if unknown := options.keys() - DEFAULT_OPTIONS:
+            raise TypeError(
+                f"A launch has no keyword {min(unknown)!r}. It has grid, block, {', '.join(DEFAULT_OPTIONS)}."
+            )
+        shape = {"grid": grid, "block": block, **options}
+        stream, device = shape.pop("stream", None), shape.pop("device", None)
         lane = lane_for(args, stream, device)
-        shape = (grid, block, shared_bytes, cluster, cooperative, dependent)
         call = Call(self._on(lane.device), lane, args, shape)
         call.run()
         # The first launch does not wait for the fast path to be generated.
         if self._launched and lane.direct and not call.host_views:
-            self._speed_up(call, args, stream, device)
+            self._speed_up(call, args, options)
         self._launched = True
 
     if TYPE_CHECKING:
-        __call__ = _check_and_launch
 
-    def _speed_up(self, call: Call, args: Sequence[Any], stream: Any, device: Any) -> None:
-        from ex_jit.runtime import fastpath, routing
+        def __call__(
+            self,
+            *args: Any,
+            grid: Sizes,
+            block: Sizes,
+            shared_bytes: int = 0,
+            stream: Any = None,
+            device: Device | str | None = None,
+            cluster: Sizes | None = None,
+            cooperative: bool = False,
+            dependent: bool = False,
+        ) -> None: ...
 
+    def _speed_up(self, call: Call, args: Sequence[Any], options: dict[str, Any]) -> None:
+        from ex_jit.runtime import codegen, fastpath, routing
+
+        stream, device = options.get("stream"), options.get("device")
         found = routing.route_of(call, args, stream, device)
         if found is None:
             return
         handling, route = found
-        conditional = route.holds is not None
-        key = (call.kernel.entry.signature, handling, conditional)
         with self._swapping:
             if self._loaded.get(call.lane.device) is not call.kernel:  # a reload came between
                 return
-            if key not in self._fast_paths:
-                self._fast_paths[key] = fastpath.FastPath(
-                    call.kernel.packer, handling, conditional, self._check_and_launch
+            self._keywords_used.update(options)
+            keywords = ("grid", "block", *sorted(self._keywords_used))
+            form = codegen.Form(handling, keywords, route.holds is not None)
+            key = (call.kernel.entry.signature, form)
+            path = self._fast_paths.get(key)
+            if path is None:
+                path = self._fast_paths[key] = fastpath.FastPath(
+                    call.kernel.packer, form, self._check_and_launch
                 )
-            self._fast_paths[key].add_route(stream, device, route)
-            self._call_through(self._fast_paths[key].launch)
+            path.add_route(route, stream, device)
+            self._call_through(path.launch)
 
     def _on(self, device: Device) -> LoadedKernel:
         loaded = self._loaded.get(device)
@@ -165,6 +178,10 @@ class Kernel(Swappable):
         name, file = self._name, self._module._source.name
         if name in program.kernels:
             return program.kernels[name]
+        # Such as an `extern "C"` kernel in a namespace, or one named by its mangled name.
+        for entry in program.kernels.values():
+            if entry.symbol == name:
+                return entry
         if name in program.templates:
             raise CompileError(
                 f"{name} in {file} is a template. Give its arguments, as in "
@@ -176,10 +193,10 @@ class Kernel(Swappable):
     def _forget(self) -> None:
         """Let go of the loaded code, so that the next call looks it up again."""
         with self._swapping:
-            self._loaded: dict[Device, LoadedKernel] = {}
-            self._fast_paths: dict[Any, FastPath] = {}
-            self._launched = False
             self._call_through(self._check_and_launch)
+            self._loaded = {}
+            while self._fast_paths:
+                self._fast_paths.popitem()[1].close()
 
     def _record(self, hardware: Hardware) -> None:
         if settings.record():

@@ -1,5 +1,7 @@
 """From a device's name to its one shared `Device`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from ex_jit import log, settings
@@ -31,13 +33,21 @@ def get_device(spec: "str | Device | None" = None) -> Device:
 
 def list_devices() -> list[Device]:
     """Every device of every back end and plugin. One that fails to start is left out, with a warning."""
-    devices: list[Device] = []
+    devices = []
     for backend in all_backends():
-        try:
-            devices.extend(open_device(backend, selector) for selector in backend.devices())
-        except Exception as error:  # a plugin may raise anything
-            log.warn_once(("list", backend.device_type), f"Left out {backend.device_type} devices: {error}")
+        with _leaving_out(f"the {backend.device_type} devices"):
+            for selector in backend.devices():
+                with _leaving_out(f"{backend.device_type}:{selector}"):
+                    devices.append(open_device(backend, selector))
     return devices
+
+
+@contextmanager
+def _leaving_out(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # a plugin may raise anything
+        log.warn_once(("left out", what), f"Left out {what}: {error}")
 
 
 def open_device(backend: Backend, selector: str) -> Device:

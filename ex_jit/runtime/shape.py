@@ -9,6 +9,16 @@ from ex_jit.program import EntryPoint
 from ex_jit.runtime.device import Device
 from ex_jit.runtime.lane import Lane
 
+# A launch's keywords beside `grid` and `block`.
+DEFAULT_OPTIONS = {
+    "shared_bytes": 0,
+    "stream": None,
+    "device": None,
+    "cluster": None,
+    "cooperative": False,
+    "dependent": False,
+}
+
 
 def check_launch(
     kernel: EntryPoint,

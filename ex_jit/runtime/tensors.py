@@ -34,6 +34,15 @@ def current_lane(tensor: Any) -> Lane | None:
     return get_device(f"cuda:{index}")._lane_of(_current_stream_getter()(index))
 
 
+def home(argument: Any) -> tuple[int, int]:
+    """The GPU and the current stream of a tensor, which may be wrapped by `unchecked`."""
+    tensor = argument._value if type(argument) is Unchecked else argument
+    if not tensor.is_cuda:
+        raise LookupError
+    index = tensor.get_device()
+    return index, _current_stream_getter()(index)
+
+
 def is_current(tensor: Any, lane: Lane) -> Callable[[], bool]:
     """A quick test of whether `lane` is still PyTorch's current stream on the tensor's GPU."""
     current_stream, index, handle = _current_stream_getter(), tensor.get_device(), lane.handle

@@ -1,4 +1,4 @@
-"""Other libraries' arrays as arguments. The stand-in runs only what is waited for, which shows the ordering."""
+"""Other libraries' arrays as arguments. The stand-in runs only what is waited for, so order shows."""
 
 import weakref
 from unittest import mock

@@ -73,10 +73,10 @@ def test_close_leaves_exported_memory_to_its_last_user(gpu0, standin):
 def test_copies_and_refusals(gpu0):
     x = gpu0.array(np.arange(4.0))
     assert np.asarray(x).tolist() == [0, 1, 2, 3]
-    on_host = dlpack._open(capsule := x.__dlpack__(dl_device=(1, 0)))[0]
+    capsules = x.__dlpack__(dl_device=(1, 0)), x.__dlpack__(copy=True)
+    on_host, copied = (dlpack._open(capsule)[0] for capsule in capsules)
     assert (on_host.device_type, ctypes.c_double.from_address(on_host.data + 24).value) == (1, 3)
-    assert dlpack._open(capsule := x.__dlpack__(copy=True))[0].data != x.ptr
-    del capsule
+    assert copied.device_type == 2 and copied.data != x.ptr
     with pytest.raises(BufferError, match="cannot be shared"):
         x.__dlpack__(dl_device=(1, 0), copy=False)
     with pytest.raises(BufferError, match="no type"):

@@ -1,0 +1,128 @@
+"""Writes the Python function that `fastpath` runs. Each bytecode in it costs about 1% of a launch."""
+
+import struct
+from functools import cache
+from types import CodeType
+from typing import NamedTuple
+
+from ex_jit.backends.contract import Arguments
+from ex_jit.program import Signature
+from ex_jit.runtime import values
+from ex_jit.runtime.shape import DEFAULT_OPTIONS
+
+# How an argument is handled. An anchor is an `Array` that is not None, and so settles the device.
+VALUE, ANCHOR, ARRAY, TENSOR = "value", "anchor", "array", "tensor"
+
+
+class Form(NamedTuple):
+    """The calls that one function is written for.
+
+    `keywords` are those that it knows, `grid` and `block` first: each other would cost a look-up of its
+    default. A `conditional` one asks its route whether that still holds.
+    """
+
+    handling: tuple[str, ...]
+    keywords: tuple[str, ...]
+    conditional: bool
+
+
+_TEMPLATE = """
+def launch({parameters}*more, {keyword_parameters}, **unknown):
+    if {scalars_fit}not (more or unknown):
+        # A plan is taken, not shared: the driver reads its slot's bytes without the GIL.
+        try:
+            plan = idle.pop()
+        except IndexError:
+            plan = new_slot().blank
+        {fields} = plan
+        try:
+            if not ({same_keywords} and {usable}):
+                {fields} = plan = slot[{key}]
+                if not ({usable}):
+                    raise LookupError
+            try:
+                pack(data, 0, {remembered})
+            except (LookupError, AttributeError):
+                {fields} = plan = slot[{key}]
+                if not ({usable}):
+                    raise LookupError
+                pack(data, 0, {admitted})
+        except Exception:  # the full check says what is wrong
+            idle.append(slot.discard(plan))
+        else:
+            status = start()[0]
+            if status:
+                recover(status)
+            idle.append(plan)
+            return
+    given = [arg for arg in ({arguments}) if arg is not MISSING]
+    check_and_launch(*given, *more, {keyword_arguments}, **unknown)
+"""
+
+_SAME = "({0} is last_{0} or type({0}) is int and {0} == last_{0})"
+_SAME_STREAM = "(stream is last_stream or type(stream) is Stream and stream._lane is last_stream)"
+_SIZES_KEY = "{0} if type({0}) is int else exact_sizes({0})"
+_KEYS = {
+    "stream": "stream_key(stream)",
+    "device": "device",
+    "cooperative": "bool(cooperative)",
+    "dependent": "bool(dependent)",
+}
+
+
+@cache
+def generate(signature: Signature, form: Form) -> tuple[CodeType, struct.Struct]:
+    """The code that defines `launch`, and the layout that its `pack` must have."""
+    layout, guards, tickets, remembered, admitted = "=", [], [], [], []
+    offsets = Arguments(signature).offsets
+    for index, (parameter, way) in enumerate(zip(signature.parameters, form.handling, strict=True)):
+        arg, ticket = f"arg{index}", f"ticket{index}"
+        scalar = parameter.dtype if parameter.kind == "value" and parameter.lanes == 1 else None
+        code, first_try = f"{parameter.size}s", None
+        if way == VALUE and scalar in values.INTEGER_CODES:
+            code, value = values.INTEGER_CODES[scalar], arg
+            guards.append(f"(type({arg}) is int or type({arg}) in INTEGERS)")
+        elif way == VALUE and scalar in values.FLOAT_CODES:
+            code, value = values.FLOAT_CODES[scalar], arg
+            guards.append(f"(type({arg}) is float or type({arg}) in REALS)")
+        elif way == VALUE:
+            value = f"convert{index}({arg})"
+        elif way == TENSOR:
+            code, value = "Q", f"{ticket}({arg})"
+        else:
+            unless_null = "" if way == ANCHOR else f"NULL if {arg} is None else "
+            first_try = f"{unless_null}{arg}._admitted[{ticket}]"
+            value = f"{unless_null}admit({arg}, {ticket})"
+        if way != VALUE:
+            tickets.append(ticket)
+        layout += f"{offsets[index] - struct.calcsize(layout)}x{code}"
+        remembered.append(first_try or value)
+        admitted.append(value)
+
+    arguments, keywords = [f"arg{index}" for index in range(len(offsets))], form.keywords
+    fields = [*(f"last_{name}" for name in keywords), "lane, holds, data, start, recover", *tickets, "slot"]
+    source = _TEMPLATE.format(
+        parameters="".join(f"{arg}=MISSING, " for arg in arguments) + ("/, " if arguments else ""),
+        arguments="".join(f"{arg}, " for arg in arguments),
+        keyword_parameters=", ".join(
+            f"{name}={DEFAULT_OPTIONS[name]}" if name in DEFAULT_OPTIONS else name for name in keywords
+        ),
+        keyword_arguments=", ".join(f"{name}={name}" for name in keywords),
+        scalars_fit="".join(f"{guard} and " for guard in guards),
+        fields=", ".join(fields),
+        same_keywords=" and ".join(
+            _SAME_STREAM if name == "stream" else _SAME.format(name) for name in keywords
+        ),
+        usable="lane.direct and holds()" if form.conditional else "lane.direct",
+        key=", ".join([_home(form), *(_KEYS.get(name, _SIZES_KEY).format(name) for name in keywords)]),
+        remembered=", ".join(remembered),
+        admitted=", ".join(admitted),
+    )
+    return compile(source, f"<launch of {signature.name}>", "exec"), struct.Struct(layout)
+
+
+def _home(form: Form) -> str:
+    """What tells routes apart when the keywords do not; `routing.route_of` finds the same value."""
+    if TENSOR in form.handling:
+        return f"tensor_home(arg{form.handling.index(TENSOR)})"
+    return f"arg{form.handling.index(ANCHOR)}._device" if ANCHOR in form.handling else "None"
