@@ -9,11 +9,13 @@ from pathlib import Path
 
 import ex_jit
 from ex_jit import build, hardware
-from ex_jit.cache import maintenance
+from ex_jit.cache import entry
+from ex_jit.cache.folder import Folder
 from ex_jit.compiler.nvrtc import NvrtcCompiler
 from tools.benchmarks.harness import Bench, Row, interleave, seconds_per_call
 
 ARCH = "sm_80"
+COMPILER = NvrtcCompiler()
 KERNEL = "__global__ void fill(float* out) { out[threadIdx.x] = 1.0f; }\n"
 SMALL = 100
 HEADERS = 500
@@ -24,21 +26,29 @@ class FullCache:
     """A cache of `entries` entries that is at its cap, so that its writes pay for eviction."""
 
     def __init__(self, folder: Path, entries: int) -> None:
-        self._settings = {"cache_dir": folder, "cache_max_size": "1TB"}
-        self._numbers = itertools.count()
-        self._job = ex_jit.Module(source=KERNEL)._job(NvrtcCompiler(), hardware.describe(ARCH))
+        job = ex_jit.Module(source=KERNEL)._job(COMPILER, hardware.describe(ARCH))
         # Without its code an entry fits one disk block, which also leaves less to hide the bookkeeping.
-        self._program = dataclasses.replace(build.build(NvrtcCompiler(), self._job), image=b"", ptx="")
-        self.write(entries)
-        self._settings["cache_max_size"] = maintenance.summary()["bytes"]
+        self._program = dataclasses.replace(build.build(COMPILER, job), image=b"", ptx="")
+        self._new_jobs = (
+            dataclasses.replace(job, snapshot=dataclasses.replace(job.snapshot, inputs={"N": f"{number:09}"}))
+            for number in itertools.count()
+        )
+        size = sum(self._copy_in(Folder(str(folder))) for _ in range(entries))
+        self._settings = {"cache_dir": folder, "cache_max_size": size}
+
+    def _copy_in(self, folder: Folder) -> int:
+        built = entry.encode(build.key_of(COMPILER, next(self._new_jobs)), self._program)
+        path = Path(folder.entry_path(built.key.name))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path.write_bytes(built.data)
 
     def write(self, count: int) -> float:
         """The mean seconds for each write."""
         ex_jit.configure(**self._settings)
+        jobs = list(itertools.islice(self._new_jobs, count))
         start = time.perf_counter()
-        for number in itertools.islice(self._numbers, count):
-            snapshot = dataclasses.replace(self._job.snapshot, inputs={"define N": f"{number:09}"})
-            build.store(NvrtcCompiler(), dataclasses.replace(self._job, snapshot=snapshot), self._program)
+        for job in jobs:
+            build.store(COMPILER, job, self._program)
         return (time.perf_counter() - start) / count
 
     def hit(self) -> float:
@@ -55,8 +65,8 @@ def cache_size_rows(bench: Bench) -> Iterator[Row]:
     entries = 10_000 if bench.quick else 100_000
     large, small = FullCache(bench.scratch / "large", entries), FullCache(bench.scratch / "small", SMALL)
     hits = interleave({"large": large.hit, "small": small.hit}, rounds=20)
-    # A fifth of the entries are replaced, which takes two rounds of eviction. The mean includes them.
-    batch = entries // 100
+    # An eighth of the entries are replaced, which includes a round of eviction. The mean counts it.
+    batch = entries // 160
     writes = interleave(
         {"large": lambda: large.write(batch), "small": lambda: small.write(batch)},
         rounds=20,

@@ -40,11 +40,7 @@ class Project:
         assert sorted(counts) == [0, 0, 1]
         return int(out[0]), ("compile", "hit", "remote")[counts.index(1)]
 
-    def script(self, before=""):
-        """Code for `start`, with `PRELUDE`, that runs `before` and prints what `launch` returns."""
-        return f"{before}\nprint(*Project(Path({str(self.root)!r})).launch())"
-
-    def launch_in_new_process(self, before="", warnings=0, **variables):
-        process = support.start(self.script(before), prelude=PRELUDE, **variables)
-        value, origin = support.finish(process, warnings)
+    def launch_in_new_process(self, before="", **variables):
+        code = f"{before}\nprint(*Project(Path({str(self.root)!r})).launch())"
+        value, origin = support.finish(support.start(code, prelude=PRELUDE, **variables))
         return int(value), origin

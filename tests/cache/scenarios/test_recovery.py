@@ -1,9 +1,12 @@
 """The right kernel is delivered whatever happens to the cache."""
 
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
 import pytest
 
+import ex_jit
 from ex_jit.cache.folder import Folder
-from tests.cache.scenarios.project import PRELUDE
 from tests.cache.support import files_in, finish, release_together
 
 
@@ -38,10 +41,31 @@ def test_damaged_host_code_is_translated_again(project, cache):
 
 
 def test_sixteen_cold_processes_compile_once(project, start):
-    project.write_source()
-    processes = [start(project.script("print(); input()"), prelude=PRELUDE) for _ in range(16)]
+    code = f"""
+        import ex_jit, zlib
+        kernel = ex_jit.Module({str(project.write_source())!r}).kernel("show")
+        print(); input()
+        print(zlib.crc32(kernel.compile("sm_80").cubin), ex_jit.stats().compiles, ex_jit.stats().disk_hits)
+    """
+    processes = [start(code, prelude="") for _ in range(16)]
     release_together(processes)
-    assert sorted(map(finish, processes)) == [["1", "compile"]] + [["1", "hit"]] * 15
+    results = [finish(process) for process in processes]
+    assert len({checksum for checksum, *_ in results}) == 1
+    assert sorted(counts for _, *counts in results) == [["0", "1"]] * 15 + [["1", "0"]]
+    assert project.launch(device="cpu:sm_80") == (1, "hit")
+
+
+def test_sixteen_threads_with_a_module_each_compile_once(project):
+    def launch(path):
+        out = np.zeros(1, np.int32)
+        ex_jit.Module(path).kernel("show")(out, grid=1, block=1)
+        return out[0]
+
+    before = ex_jit.stats()
+    with ThreadPoolExecutor(16) as pool:
+        assert list(pool.map(launch, [project.write_source()] * 16)) == [1] * 16
+    after = ex_jit.stats()
+    assert (after.compiles - before.compiles, after.disk_hits - before.disk_hits) == (1, 15)
 
 
 def test_a_cache_that_cannot_be_written_costs_one_warning(project, cache):
