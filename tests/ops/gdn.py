@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tests.ops.harness import F32
+from tests.ops.harness import F32, ROW_TOLERANCES, assert_rowwise
 
 
 class Tokens(NamedTuple):
@@ -84,3 +84,12 @@ def reference(tokens, state=None, *, scale=None, use_qk_l2norm=False, cu_seqlens
         state += key[:, t, :, :, None] * update[:, :, None, :]
         output[:, t] = np.einsum("bhkv,bhk->bhv", state, query[:, t])
     return output * (key_size**-0.5 if scale is None else scale), state
+
+
+def assert_close(results, expected, *, share=1.0, state_tolerance=None):
+    """`share` is how much of the dtype's tolerance may be used."""
+    output, state = results
+    tolerance = ROW_TOLERANCES[output.dtype] * share
+    assert state.dtype == F32
+    assert_rowwise(output, expected[0], tolerance)
+    assert_rowwise(state, expected[1], state_tolerance or tolerance, row_axes=2)

@@ -4,19 +4,10 @@ import numpy as np
 import pytest
 
 from ex_jit import ArgumentError, ops
-from tests.ops.gdn import random_state, random_tokens, reference, unit
-from tests.ops.harness import BF16, F16, F32, I32, I64, ROW_TOLERANCES, assert_rowwise, assert_same_bits
+from tests.ops.gdn import assert_close, random_state, random_tokens, reference, unit
+from tests.ops.harness import BF16, F16, F32, I32, I64, assert_same_bits
 from tests.ops.matrix import each_dtype, each_path, far_apart, one_path, targets
 from tests.ops.matrix import rig as rig
-
-
-def assert_close(results, expected, share=1.0):
-    """`share` is how much of the tolerance may be used."""
-    output, state = results
-    tolerance = ROW_TOLERANCES[output.dtype] * share
-    assert state.dtype == F32
-    assert_rowwise(output, expected[0], tolerance)
-    assert_rowwise(state, expected[1], tolerance, row_axes=2)
 
 
 def check(rig, tokens, state=None, *, placement=None, share=1.0, **options):
@@ -24,7 +15,7 @@ def check(rig, tokens, state=None, *, placement=None, share=1.0, **options):
     state_in = None if state is None else rig.input(state, offset=placement.get("offset", 0))
     results = ops.gdn_chunk_fwd(*tokens.placed(rig, **placement), state_in, **options)
     assert results[0].dtype == tokens.query.dtype
-    assert_close(results, reference(tokens, state, **options), share)
+    assert_close(results, reference(tokens, state, **options), share=share)
     return results
 
 

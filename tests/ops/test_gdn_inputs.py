@@ -34,7 +34,7 @@ def zeros(*shape, dtype=F16):
         ({"query": zeros(6, 2, 32)}, r"query must have the shape \[B, L, H, Dk\]"),
         ({"key": zeros(2, 3, 2, 32, dtype=BF16)}, "key must have the dtype float16"),
         ({"key": zeros(2, 3, 1, 32)}, r"key must have the shape \[2, 3, 2, 32\]"),
-        ({"key": None}, "key must not be None"),
+        ({"key": None}, "key: Expected an array"),
         ({"value": zeros(2, 4, 4, 32)}, r"value must have the shape \[2, 3, Hv, Dv\]"),
         ({"value": zeros(2, 3, 3, 32)}, "3 heads, but needs a positive multiple of the 2 of query"),
         ({"value": zeros(2, 3, 4, 256)}, "head size of value must be 32, 64 or 128, not 256"),

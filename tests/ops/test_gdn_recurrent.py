@@ -1,18 +1,17 @@
+from functools import partial
 from itertools import product
 
 import numpy as np
 import pytest
 
 from ex_jit import ArgumentError, ops
+from tests.ops import gdn
 from tests.ops.gdn import random_state, random_tokens, reference
-from tests.ops.harness import F16, F32, I32, I64, ROW_TOLERANCES, assert_rowwise, assert_same_bits
+from tests.ops.harness import F16, F32, I32, I64, assert_same_bits
 from tests.ops.matrix import each_dtype, each_path, far_apart, one_path
 from tests.ops.matrix import rig as rig
 
-
-def assert_close(results, expected):
-    assert_rowwise(results[0], expected[0])
-    assert_rowwise(results[1], expected[1], 1e-5, row_axes=2)
+assert_close = partial(gdn.assert_close, state_tolerance=1e-5)
 
 
 def check(rig, tokens, initial=None, *, placement=None, **options):
@@ -113,11 +112,9 @@ def test_offsets_past_32_bits(rig, dtype):
 @each_dtype
 def test_decoding_continues_where_the_chunked_form_stopped(rig, dtype):
     tokens = random_tokens(rig, dtype, 75, batch=2, heads=(1, 2))
-    whole_output, whole_state = ops.gdn_chunk_fwd(*tokens)
     output, state = ops.gdn_chunk_fwd(*tokens.between(0, 70))
     steps = [ops.gdn_recurrent(*tokens.between(t, t + 1), state)[0] for t in range(70, 75)]
-    assert_rowwise(np.concatenate([output, *steps], axis=1), whole_output)
-    assert_rowwise(state, whole_state, ROW_TOLERANCES[dtype], row_axes=2)
+    gdn.assert_close((np.concatenate([output, *steps], axis=1), state), ops.gdn_chunk_fwd(*tokens))
 
 
 @each_dtype
@@ -153,7 +150,7 @@ def test_dispatch_with_defaults(one_rig, bare, indices):
 @pytest.mark.parametrize(
     ("state", "indices", "message"),
     [
-        (None, None, "state must not be None"),
+        (None, None, "state: Expected an array"),
         (np.zeros((3, 1, 32, 32), F32), None, r"state must have the shape \[2, 1, 32, 32\]"),
         (np.zeros((2, 1, 32, 32), F16), None, "state must have the dtype float32"),
         (np.zeros((2, 1, 32, 32), F32).swapaxes(2, 3), None, "state .* must be contiguous from axis 1"),
