@@ -34,13 +34,12 @@ class Context:
     def handle(self) -> Any:
         with _retaining:
             if self.gpu.ordinal not in _primary:
-                # Creating a context allocates; see `beside_captures`.
-                status, mode = _exchange_mode(_RELAXED)
+                # Creating a context allocates; see `enter_relaxed`.
+                _, mode = _exchange_mode(_RELAXED)
                 try:
                     _primary[self.gpu.ordinal] = call(cu.cuDevicePrimaryCtxRetain, self.gpu.handle)
                 finally:
-                    if not status:
-                        _exchange_mode(mode)
+                    self.leave((False, mode))
         return _primary[self.gpu.ordinal]
 
     def enter(self) -> bool:
@@ -60,6 +59,21 @@ class Context:
             return True
         return False
 
+    def enter_relaxed(self) -> tuple[bool, Any]:
+        """Like `enter`, before allocating, freeing, loading, querying or waiting. Give the result to `leave`.
+
+        While any thread captures a graph, the driver refuses such calls and ruins the capture, unless the
+        caller's mode is relaxed. That is safe here, since none of them is meant to be part of a graph.
+        """
+        return self.enter(), _exchange_mode(_RELAXED)[1]
+
+    def leave(self, entered: tuple[bool, Any]) -> None:
+        pushed, mode = entered
+        if mode is not None:
+            _exchange_mode(mode)
+        if pushed:
+            cu.cuCtxPopCurrent()
+
 
 def in_context(method: Method) -> Method:
     """Run a method with `self.context` current."""
@@ -77,23 +91,15 @@ def in_context(method: Method) -> Method:
 
 
 def beside_captures(method: Method) -> Method:
-    """Like `in_context`, for a method that allocates, frees, loads, queries or waits.
-
-    While any thread captures a graph, the driver refuses such calls and ruins the capture, unless the
-    caller's mode is relaxed. That is safe here, since none of them is meant to be part of a graph.
-    """
+    """Run a method between `self.context.enter_relaxed` and `leave`."""
 
     @wraps(method)
     def run(self: Any, *arguments: Any, **options: Any) -> Any:
-        pushed = self.context.enter()
-        status, mode = _exchange_mode(_RELAXED)
+        entered = self.context.enter_relaxed()
         try:
             return method(self, *arguments, **options)
         finally:
-            if not status:
-                _exchange_mode(mode)
-            if pushed:
-                cu.cuCtxPopCurrent()
+            self.context.leave(entered)
 
     return cast(Method, run)
 

@@ -5,7 +5,6 @@ from typing import Any
 
 from ex_jit.backends.contract import Buffer
 from ex_jit.backends.cuda.calls import allocation_failure, attempt, cu, failure, release, stream_handle
-from ex_jit.backends.cuda.context import beside_captures
 from ex_jit.backends.cuda.streams import PER_THREAD_STREAM, StreamCalls, capturing
 
 # By default the pool hands all its spare memory back at every wait, and mapping it again is slow. It keeps
@@ -24,40 +23,48 @@ class PoolBuffer(Buffer):
 
 
 class Pool:
+    """Each operator's output passes through here, so the methods do without the context's decorators."""
+
     def __init__(self, streams: StreamCalls) -> None:
         self.context = streams.context
         self._streams = streams
         self._own_streams: dict[str, int] = {}
         self._is_tuned = False
 
-    @beside_captures
     def allocate(self, nbytes: int, stream: int | None) -> PoolBuffer:
-        if not self._is_tuned:
-            self._tune()
-        # On a captured stream it would become a node of the graph, valid only while the graph runs.
-        on_own_stream = stream is None or capturing(handle := stream_handle(stream))
-        if on_own_stream:
-            handle = stream_handle(self._own_stream("allocations"))
-        status, pointer = cu.cuMemAllocAsync(nbytes, handle)
-        if status:
-            raise allocation_failure(status, self.context.gpu, nbytes, "device")
-        if on_own_stream and (status := cu.cuStreamSynchronize(handle)[0]):
-            cu.cuMemFreeAsync(pointer, handle)
-            raise failure(status, "cuStreamSynchronize")
+        entered = self.context.enter_relaxed()
+        try:
+            if not self._is_tuned:
+                self._tune()
+            # On a captured stream it would become a node of the graph, valid only while the graph runs.
+            on_own_stream = stream is None or capturing(handle := stream_handle(stream))
+            if on_own_stream:
+                handle = stream_handle(self._own_stream("allocations"))
+            status, pointer = cu.cuMemAllocAsync(nbytes, handle)
+            if status:
+                raise allocation_failure(status, self.context.gpu, nbytes, "device")
+            if on_own_stream and (status := cu.cuStreamSynchronize(handle)[0]):
+                cu.cuMemFreeAsync(pointer, handle)
+                raise failure(status, "cuStreamSynchronize")
+        finally:
+            self.context.leave(entered)
         return PoolBuffer(pointer, nbytes)
 
-    @beside_captures
     def free_after(self, buffer: PoolBuffer, streams: Collection[int]) -> bool:
         """False if one of the streams is being captured."""
         if PER_THREAD_STREAM in streams:
             # It may have been another thread's, and the legacy stream waits for those of all threads.
             streams = {0, *streams} - {PER_THREAD_STREAM}
-        for stream in streams:
-            if capturing(handle := stream_handle(stream)):
-                return False
-        if len(streams) != 1:
-            handle = stream_handle(self._stream_behind(streams))
-        release(cu.cuMemFreeAsync, buffer.pointer, handle)
+        entered = self.context.enter_relaxed()
+        try:
+            for stream in streams:
+                if capturing(handle := stream_handle(stream)):
+                    return False
+            if len(streams) != 1:
+                handle = stream_handle(self._stream_behind(streams))
+            release(cu.cuMemFreeAsync, buffer.pointer, handle)
+        finally:
+            self.context.leave(entered)
         return True
 
     def close(self) -> None:
