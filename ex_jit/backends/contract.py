@@ -6,6 +6,7 @@ Any thread may call any method. A failure is a `DeviceError`, or a `KernelFault`
 """
 
 import ctypes
+import struct
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -67,7 +68,7 @@ class Arguments:
     is the address of a C array of pointers to each argument.
     """
 
-    __slots__ = ("_table", "address", "data", "offsets", "table")
+    __slots__ = ("address", "data", "offsets", "table")
 
     def __init__(self, signature: Signature) -> None:
         offsets, size, alignment = [], 0, 16
@@ -76,14 +77,14 @@ class Arguments:
             offsets.append(size)
             size += parameter.size
             alignment = max(alignment, parameter.alignment)
-        storage = bytearray(size + alignment)
-        start = ctypes.addressof(ctypes.c_char.from_buffer(storage))
-        padding = -start % alignment
         self.offsets = tuple(offsets)
-        self.address = start + padding
-        self.data = memoryview(storage)[padding : padding + size]
-        self._table = (ctypes.c_void_p * (len(offsets) + 1))(*(self.address + offset for offset in offsets))
-        self.table = ctypes.addressof(self._table)
+        table_size = 8 * len(offsets)
+        storage = bytearray(table_size + alignment + size)
+        self.table = ctypes.addressof(ctypes.c_char.from_buffer(storage))
+        start = table_size + -(self.table + table_size) % alignment
+        self.address = self.table + start
+        self.data = memoryview(storage)[start : start + size]
+        struct.pack_into(f"{len(offsets)}Q", storage, 0, *[self.address + offset for offset in offsets])
 
 
 class Function(ABC):

@@ -9,10 +9,10 @@ from ex_jit.backends.contract import Buffer
 from ex_jit.errors import ArgumentError, DeviceError
 from ex_jit.runtime.keeper import Owner
 from ex_jit.runtime.lane import LEGACY_STREAM, Lane
+from ex_jit.runtime.view import View
 
 if TYPE_CHECKING:
     from ex_jit.runtime.device import Device
-    from ex_jit.runtime.view import View
 
 
 @lru_cache(maxsize=4096)
@@ -159,9 +159,7 @@ class Array(Owner):
     def __repr__(self) -> str:
         return f"<ex_jit.Array {self._dtype}{list(self._shape)} in {self._memory} memory of {self._device}>"
 
-    def _view(self) -> "View":
-        from ex_jit.runtime.view import View
-
+    def _view(self) -> View:
         return View(self.ptr, self._shape, None, self._dtype, self._readonly, self._device, self)
 
     def _borrow(self, base: Owner) -> None:

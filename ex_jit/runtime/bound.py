@@ -4,8 +4,9 @@ from collections.abc import Callable
 from functools import partial
 
 from ex_jit.backends.contract import DirectLaunch
-from ex_jit.runtime import ordering, tensors
+from ex_jit.runtime import ordering
 from ex_jit.runtime.call import Call
+from ex_jit.runtime.frameworks import framework_of
 from ex_jit.runtime.keeper import Owner
 
 
@@ -17,7 +18,7 @@ class _Binding(Owner):
     def __init__(self, call: Call) -> None:
         keeper = call.lane.device._keeper
         self._own(keeper, keeper.add(None, None, call))
-        self._resource.lanes.add(call.lane)
+        self._resource.use_on(call.lane)
 
     def launch_with_care(self, call: Call) -> None:
         call.lane.device._check_open()
@@ -27,20 +28,18 @@ class _Binding(Owner):
 def bind(call: Call, relaunch: Callable[[], None], stream: object) -> Callable[[], None]:
     """`relaunch` makes the call afresh. `stream` is the argument as it was given, which this keeps alive."""
     lane = call.lane
-    frameworks = [view for view in call.device_views if view.producer is not None]
-    follows_framework = stream is None and any(not view.lends_stream for view in frameworks)
-    on_other_streams = any(view.producer is not lane for view in frameworks)
-    sample = next((view.owner for view in frameworks if tensors.is_tensor(view.owner)), None)
-    if call.launch is None or call.host_views or on_other_streams or (follows_framework and sample is None):
+    borrowed = [view for view in call.device_views if view.producer is not None]
+    if call.launch is None or call.host_views or any(view.producer is not lane for view in borrowed):
         return relaunch
     ordering.order_behind_producers(lane, call.device_views)
     if lane.foreign is not None:
         # Its library may capture the stream unseen, and its graph would then need the code for ever.
         lane.device._keeper.pin(lane, [call.kernel.code])
     launch = _direct(call, partial(_Binding(call).launch_with_care, call), stream)
-    if not follows_framework:
+    framework = next(filter(None, (framework_of(view.owner) for view in borrowed)), None)
+    if framework is None or stream is not None:
         return launch
-    is_current = tensors.is_current(sample, lane)
+    is_current = framework.is_current(lane)
 
     def launch_on_current_stream() -> None:
         if is_current():

@@ -26,7 +26,7 @@ class Call:
         self.launch = check_launch(kernel.entry, lane, **shape)
         self.device_views = [view for view in self.views.values() if not view.on_host]
         self.host_views = {index: view for index, view in self.views.items() if view.on_host and view.nbytes}
-        kernel.code._resource.lanes.add(lane)
+        kernel.code._resource.use_on(lane)
 
     def run(self) -> None:
         if self.launch is None:

@@ -11,7 +11,7 @@ from ex_jit.runtime import values
 from ex_jit.runtime.shape import DEFAULT_OPTIONS
 
 # How an argument is handled. An anchor is an `Array` that is not None, and so settles the device.
-VALUE, ANCHOR, ARRAY, TENSOR = "value", "anchor", "array", "tensor"
+VALUE, ANCHOR, ARRAY, FRAMEWORK = "value", "anchor", "array", "framework"
 
 
 class Form(NamedTuple):
@@ -87,7 +87,7 @@ def generate(signature: Signature, form: Form) -> tuple[CodeType, struct.Struct]
             guards.append(f"(type({arg}) is float or type({arg}) in REALS)")
         elif way == VALUE:
             value = f"convert{index}({arg})"
-        elif way == TENSOR:
+        elif way == FRAMEWORK:
             code, value = "Q", f"{ticket}({arg})"
         else:
             unless_null = "" if way == ANCHOR else f"NULL if {arg} is None else "
@@ -123,6 +123,6 @@ def generate(signature: Signature, form: Form) -> tuple[CodeType, struct.Struct]
 
 def _home(form: Form) -> str:
     """What tells routes apart when the keywords do not; `routing.route_of` finds the same value."""
-    if TENSOR in form.handling:
-        return f"tensor_home(arg{form.handling.index(TENSOR)})"
+    if FRAMEWORK in form.handling:
+        return f"framework_home(arg{form.handling.index(FRAMEWORK)})"
     return f"arg{form.handling.index(ANCHOR)}._device" if ANCHOR in form.handling else "None"

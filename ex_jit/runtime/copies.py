@@ -82,7 +82,7 @@ def _copy_from_peer(array: Array, source: View, stream: Any) -> None:
     if stream is None or not isinstance(source.owner, Array):
         peer.synchronize()
     if peer._backend is lane.device._backend:
-        array._resource.lanes.add(lane)
+        array._resource.use_on(lane)
         if lane.device._driver.copy_from_peer(
             array.ptr, peer._driver, source.address, source.nbytes, lane.handle
         ):

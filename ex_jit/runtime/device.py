@@ -101,7 +101,7 @@ class Device:
         self._lanes[lane.handle] = lane
         stream = Stream(lane)
         stream._own(self._keeper, self._keeper.add(self._destroy_stream, lane))
-        stream._resource.lanes.add(lane)
+        stream._resource.use_on(lane)
         return stream
 
     def synchronize(self) -> None:
@@ -209,7 +209,7 @@ class Device:
         array = Array(self, buffer, shape, dtype, memory)
         array._own(keeper, keeper.add(driver.free, buffer))
         if lane is not None:
-            array._resource.lanes.add(lane)
+            array._resource.use_on(lane)
         return array
 
     def _destroy_stream(self, lane: Lane) -> None:

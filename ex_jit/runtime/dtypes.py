@@ -39,6 +39,12 @@ def named(name: str) -> np.dtype[Any]:
         return np.dtype(name)
 
 
+@cache
+def name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy works the name out anew each time, in Python."""
+    return dtype.name
+
+
 def parse(dtype: Any) -> np.dtype[Any]:
     """A dtype that device memory can hold, from NumPy's or PyTorch's object or from a name."""
     if type(dtype).__module__ == "torch":

@@ -15,7 +15,7 @@ import numpy as np
 
 from ex_jit.backends.contract import Arguments, DirectLaunch
 from ex_jit.program import Signature
-from ex_jit.runtime import tensors
+from ex_jit.runtime import frameworks
 from ex_jit.runtime.codegen import VALUE, Form, generate
 from ex_jit.runtime.lane import Lane
 from ex_jit.runtime.packer import Packer
@@ -36,7 +36,7 @@ Plan = tuple[Any, ...]
 class Route(NamedTuple):
     """Where calls with the same stream, device and home go.
 
-    `tickets` has a `Ticket` or a tensor's checker for each pointer. `holds()` says whether a route that
+    `tickets` has a `Ticket` or a framework's checker for each pointer. `holds()` says whether a route that
     rests on more than the arguments, such as a framework's current stream, is still right.
     """
 
@@ -99,7 +99,7 @@ class FastPath:
             "admit": admit,
             "exact_sizes": _exact_sizes,
             "stream_key": _stream_key,
-            "tensor_home": tensors.home,
+            "framework_home": frameworks.home,
             "check_and_launch": check_and_launch,
             "Stream": Stream,
             "INTEGERS": _INTEGERS,

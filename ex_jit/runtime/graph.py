@@ -92,7 +92,7 @@ class Graph(Owner):
             resource = keeper.add(driver.destroy_graph, driver.end_capture(lane.handle), self._uses)
         else:
             resource = keeper.add(None, None, self._uses)
-        resource.lanes.add(lane)
+        resource.use_on(lane)
         self._own(keeper, resource)
 
     def _leave(self) -> None:

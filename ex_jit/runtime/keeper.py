@@ -11,6 +11,8 @@ from ex_jit.backends.contract import Buffer, Driver
 from ex_jit.errors import ExJitError
 from ex_jit.runtime.lane import DEFAULT_STREAM, Lane
 
+_MANY_LANES = 32
+
 
 class Resource:
     """Something to release once its owner is gone and the work on its `lanes` is done.
@@ -26,6 +28,12 @@ class Resource:
         self.holds = holds
         self.lanes: set[Lane] = set()
         self.exported = False
+
+    def use_on(self, lane: Lane) -> None:
+        lanes = self.lanes
+        if len(lanes) >= _MANY_LANES and lane not in lanes:
+            lanes.difference_update([used for used in lanes.copy() if used.retired])
+        lanes.add(lane)
 
     def live_lanes(self) -> list[Lane]:
         return [lane for lane in self.lanes.copy() if not lane.retired]
@@ -59,7 +67,7 @@ class Keeper:
         """Keep other libraries' objects alive until the work now queued on `lane` is done."""
         if self._driver.asynchronous:
             resource = self.add(None, None, objects)
-            resource.lanes.add(lane)
+            resource.use_on(lane)
             self.drop(resource)
 
     def pin(self, lane: Lane, objects: Iterable[object]) -> None:

@@ -11,7 +11,7 @@ def order_behind_producers(lane: Lane, views: Sequence[View]) -> None:
     """Also notes the lane on each `Array`, whose free will then wait for it."""
     for view in views:
         if isinstance(view.owner, Array):
-            view.owner._resource.lanes.add(lane)
+            view.owner._resource.use_on(lane)
     for producer in {view.producer for view in views if view.producer is not None}:
         lane.wait_for(producer)
 

@@ -1,14 +1,14 @@
-"""Other libraries' arrays. None of those libraries is imported: whoever holds such an array already has."""
+"""Other libraries' arrays: through their framework, DLPack or `__cuda_array_interface__`."""
 
-import sys
 from typing import Any
 
 import numpy as np
 
 from ex_jit.backends.discovery import find_backend
 from ex_jit.errors import ArgumentError
-from ex_jit.runtime import dlpack, dtypes, tensors
+from ex_jit.runtime import dlpack, dtypes
 from ex_jit.runtime.device import Device
+from ex_jit.runtime.frameworks import framework_of
 from ex_jit.runtime.lane import LEGACY_STREAM, Lane
 from ex_jit.runtime.lookup import get_device, open_device
 from ex_jit.runtime.view import View
@@ -16,26 +16,18 @@ from ex_jit.runtime.view import View
 
 def place(array: Any) -> tuple[Device | None, Lane | None]:
     """The device that holds the array, and the current stream of its framework."""
-    if tensors.is_tensor(array):
-        lane = tensors.current_lane(array)
-    elif _is_cupy(array):
-        lane = _cupy_lane(array)
-    elif _has_dlpack(array):
+    if framework := framework_of(array):
+        lane = framework.current_lane(array)
+        return (None if lane is None else lane.device), lane
+    if _has_dlpack(array):
         return _dlpack_home(array), None
-    else:
-        interface = _cuda_interface(array)
-        return (None if interface is None else _interface_home(interface)), None
-    return (None if lane is None else lane.device), lane
+    interface = _cuda_interface(array)
+    return (None if interface is None else _interface_home(interface)), None
 
 
 def view(array: Any, lane: Lane | None) -> View | None:
-    if tensors.is_tensor(array):
-        return tensors.view(array)
-    if _is_cupy(array):
-        producer = _cupy_lane(array)
-        found = View(array.data.ptr, array.shape, array.strides, array.dtype, False, producer.device, array)
-        found.producer = producer
-        return found
+    if framework := framework_of(array):
+        return framework.view(array)
     if _has_dlpack(array):
         try:
             return _dlpack_view(array, lane)
@@ -49,29 +41,10 @@ def view(array: Any, lane: Lane | None) -> View | None:
     return None if interface is None else _interface_view(array, interface, lane)
 
 
-def allocate_like(like: Any, shape: tuple[int, ...], dtype: np.dtype[Any], lane: Lane) -> Any:
-    """An array from `like`'s own framework, or None if that has none which kernels may write."""
-    if tensors.is_tensor(like):
-        return like.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype.name))
-    if _is_cupy(like):
-        with like.device:
-            return sys.modules["cupy"].empty(shape, dtype)
-    return None
-
-
 def device_of_stream(stream: Any) -> Device | None:
     """PyTorch's and CuPy's streams know their GPU."""
     index = getattr(stream, "device_index", getattr(stream, "device_id", None))
     return get_device(f"cuda:{index}") if isinstance(index, int) and index >= 0 else None
-
-
-def _is_cupy(array: Any) -> bool:
-    return isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
-
-
-def _cupy_lane(array: Any) -> Lane:
-    index = array.device.id
-    return get_device(f"cuda:{index}")._lane_of(sys.modules["cupy"].cuda.get_current_stream(index).ptr)
 
 
 def _has_dlpack(array: Any) -> bool:

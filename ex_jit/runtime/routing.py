@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ex_jit.runtime import tensors
+from ex_jit.runtime import frameworks
 from ex_jit.runtime.array import Array
 from ex_jit.runtime.call import Call
-from ex_jit.runtime.codegen import ANCHOR, ARRAY, TENSOR, VALUE
+from ex_jit.runtime.codegen import ANCHOR, ARRAY, FRAMEWORK, VALUE
 from ex_jit.runtime.fastpath import Route
 from ex_jit.runtime.lookup import get_device
 from ex_jit.runtime.stream import Stream
@@ -21,6 +21,7 @@ def route_of(
     lane, packer = call.lane, call.kernel.packer
     handling: list[str] = []
     tickets: list[Any] = []
+    used: set[frameworks.Framework] = set()
     for index, (rule, value) in enumerate(zip(packer.rules, args, strict=True)):
         view = call.views.get(index)
         array = value._value if isinstance(value, Unchecked) else value
@@ -29,18 +30,17 @@ def route_of(
         elif view is None or view.owner is None or isinstance(array, Array):
             handling.append(ANCHOR if type(value) is Array and ANCHOR not in handling else ARRAY)
             tickets.append(ticket_for(rule, lane))
-        elif view.producer is lane and tensors.is_tensor(array):
-            handling.append(TENSOR)
-            tickets.append(tensors.checker(value, rule.alignment))
+        elif view.producer is lane and (framework := frameworks.framework_of(array)):
+            handling.append(FRAMEWORK)
+            tickets.append(framework.checker(value, rule.alignment))
+            used.add(framework)
         else:
             return None
 
     home: object = lane.device if ANCHOR in handling else None
-    conditions: list[Callable[[], bool]] = []
-    if TENSOR in handling:
-        first = handling.index(TENSOR)
-        home = tensors.home(args[first])
-        conditions.append(tensors.is_current(call.views[first].owner, lane))
+    conditions = [framework.is_current(lane) for framework in used]
+    if used:
+        home = frameworks.home(args[handling.index(FRAMEWORK)])
     elif home is None and device is None and not isinstance(stream, Stream):
         conditions.append(lambda: get_device() is lane.device)
     if lane.foreign is not None:
@@ -51,5 +51,6 @@ def route_of(
 def _all_of(conditions: list[Callable[[], bool]]) -> Callable[[], bool] | None:
     if len(conditions) < 2:
         return conditions[0] if conditions else None
-    first, second = conditions
-    return lambda: first() and second()
+    first, rest = conditions[0], _all_of(conditions[1:])
+    assert rest is not None
+    return lambda: first() and rest()

@@ -24,7 +24,7 @@ class Ticket:
 
 
 def ticket_for(rule: PointerRule, lane: Lane) -> Ticket:
-    ticket: Ticket = lane.tickets.setdefault(rule, Ticket(rule, lane))
+    ticket: Ticket = lane.tickets.get(rule) or lane.tickets.setdefault(rule, Ticket(rule, lane))
     return ticket
 
 
@@ -39,18 +39,16 @@ def admit(value: Any, ticket: Ticket) -> bytes:
     fits = value._device is lane.device and rule.takes(value._dtype) and not address % rule.alignment
     if not fits or (value._readonly and not rule.const):
         raise LookupError
-    lanes = value._resource.lanes
     if len(admitted) >= _MOST_TICKETS:
         admitted.clear()
-        lanes.difference_update([used for used in lanes.copy() if used.retired])
-    lanes.add(lane)
+    value._resource.use_on(lane)
     packed = admitted[ticket] = address.to_bytes(8, "little")
     return packed
 
 
 def _admit_unchecked(value: Any, lane: Lane) -> bytes:
     if type(value) is Array and value._device is lane.device:
-        value._resource.lanes.add(lane)
+        value._resource.use_on(lane)
         return value._buffer.address.to_bytes(8, "little")
     if type(value) is View and value.owner is None:
         return value.address.to_bytes(8, "little")

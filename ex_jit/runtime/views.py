@@ -113,10 +113,10 @@ def new_array(like: Any, shape: tuple[int, ...], dtype: Any, stream: Stream) -> 
     """An uninitialised array for kernels to write, which `as_kind_of` turns into the kind of `like`."""
     lane, dtype = stream._lane, np.dtype(dtype)
     if not isinstance(like, Array | View):
-        from ex_jit.runtime import producers
+        from ex_jit.runtime.frameworks import framework_of
 
-        if (array := producers.allocate_like(like, shape, dtype, lane)) is not None:
-            return array
+        if framework := framework_of(like):
+            return framework.empty(like, shape, dtype)
         if isinstance(like, np.ndarray) or view_of(like, stream).on_host:
             return np.empty(shape, dtype)
     return lane.device._allocate(shape, dtype, "device", lane)

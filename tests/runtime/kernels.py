@@ -6,7 +6,7 @@ SOURCE = """
 #include <cuda_fp16.h>
 #include <cuda_bf16.h>
 #include <cuda_fp8.h>
-#include <cuda/std/complex>
+#include <cupy/complex.cuh>
 
 struct Pair { char tag; double value; };
 struct alignas(64) TensorMap { unsigned long long words[16]; };
@@ -29,10 +29,10 @@ __global__ void widen(float* out, const __nv_bfloat16* a, const __nv_fp8_e4m3* b
 #define AT(name, ...) __global__ void at_##name(__VA_ARGS__* pointer) {}
 ECHO(bool, bool) ECHO(i8, signed char) ECHO(u16, unsigned short) ECHO(i32, int) ECHO(u32, unsigned)
 ECHO(i64, long long) ECHO(u64, size_t) ECHO(mode, Mode) ECHO(half, __half) ECHO(bf16, __nv_bfloat16)
-ECHO(fp8, __nv_fp8_e4m3) ECHO(f32, float) ECHO(f64, double) ECHO(complex, cuda::std::complex<float>)
+ECHO(fp8, __nv_fp8_e4m3) ECHO(f32, float) ECHO(f64, double) ECHO(complex, complex<float>)
 ECHO(float3, float3) ECHO(int4, int4) ECHO(half2, __half2) ECHO(pair, Pair) ECHO(map, TensorMap)
 AT(f32, float) AT(const_f32, const float) AT(i32, int) AT(u8, unsigned char) AT(bool, bool) AT(half, __half)
-AT(bf16, __nv_bfloat16) AT(float4, float4) AT(float2, float2) AT(complex, cuda::std::complex<float>)
+AT(bf16, __nv_bfloat16) AT(float4, float4) AT(float2, float2) AT(complex, complex<float>)
 AT(void, void) AT(pair, Pair) AT(table, float*)
 """
 

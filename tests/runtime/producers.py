@@ -84,10 +84,12 @@ def install_torch(monkeypatch):
 
 
 class CupyArray:
-    def __init__(self, array):
-        self.array = array
-        self.shape, self.dtype, self.strides = array.shape, array.dtype, (array.dtype.itemsize,)
-        self.data, self.device = SimpleNamespace(ptr=array.ptr), SimpleNamespace(id=0)
+    def __init__(self, array, step=1):
+        self.array, self.dtype = array, array.dtype
+        self.shape, self.strides = (array.shape[0] // step,), (array.dtype.itemsize * step,)
+        self.flags = SimpleNamespace(c_contiguous=step == 1)
+        self.device = SimpleNamespace(id=int(str(array.device).partition(":")[2]))
+        self.data = SimpleNamespace(ptr=array.ptr, device_id=self.device.id)
 
 
 def install_cupy(monkeypatch):

@@ -54,9 +54,8 @@ def test_another_stream_waits_for_the_frameworks_and_keeps_the_array(gpu0, x, fr
         assert alive() is None
 
 
-def test_tensors_take_the_fast_path_and_are_still_checked(gpu0, x, monkeypatch):
-    producers.install_torch(monkeypatch)
-    add, strided, tensor = kernel("add"), kernel("add_strided"), producers.Tensor
+def test_frameworks_take_the_fast_path_and_are_still_checked(gpu0, x, framework):
+    add, strided, (_, tensor) = kernel("add"), kernel("add_strided"), framework
     with mock.patch.object(kernel_module, "Call", wraps=kernel_module.Call) as full_checks:
         for _ in range(10):
             add(tensor(x), 1.0, **FOUR)

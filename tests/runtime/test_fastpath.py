@@ -28,10 +28,11 @@ def test_kernel_has_the_quick_calling_convention():
 def test_common_calls_skip_the_full_check(device, full_checks):
     saxpy, stream = kernel("saxpy"), device.stream()
     x = device.array(np.ones(8, "f4"))
-    for where in [{}, {"stream": stream}, {"device": device}] * 2:
+    places = [{}, {"stream": stream}, {"device": device}, {"cooperative": False}] * 2
+    for where in places:
         saxpy(1.0, x, x, device.empty(8, "f4"), 8, grid=1, block=8, **where)
     full_checks.reset_mock()
-    for count, where in enumerate([{}, {"stream": stream}, {"device": device}, {"cooperative": False}] * 2):
+    for count, where in enumerate(places):
         out = device.zeros(8, "f4")
         y = [None, x, ex_jit.unchecked(x), ex_jit.unchecked(x.ptr)][count % 4]
         saxpy(np.float32(count), x, y, out, np.int64(8), grid=(count + 1, 1), block=300 + count, **where)

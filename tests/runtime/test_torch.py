@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ex_jit
-from ex_jit.runtime import tensors
+from ex_jit.runtime import frameworks
 from tests.runtime.kernels import kernel
 from tests.support import ROOT, code_blocks
 
@@ -56,7 +56,7 @@ def test_wrong_tensors_are_refused(torch):
 
 
 def test_quick_check_passes_only_tensors_like_its_sample(torch):
-    address_of = tensors.checker(torch.zeros(4, dtype=torch.complex64), 16)
+    address_of = frameworks.TORCH.checker(torch.zeros(4, dtype=torch.complex64), 16)
     good = torch.zeros(9, dtype=torch.complex64)
     assert address_of(good) == good.data_ptr()
     for other in [good[1:], good[::2], good.conj(), good.to("meta"), torch.zeros(4), np.zeros(4, "c8"), None]:
