@@ -7,7 +7,6 @@ the frame in one buffer, the loop receives the next frame into the other.
 """
 
 import asyncio
-import contextlib
 import itertools
 import socket
 import struct
@@ -80,6 +79,31 @@ class Receiver:
             loop.remove_reader(self._port)
 
 
+class Workspace:
+    """What a pipeline holds on the device. Dropping it releases all that."""
+
+    def __init__(self, device: ex_jit.Device, slots: int) -> None:
+        self.slots = slots
+        self.stream = device.stream()
+        self.buffers = [np.full(slots * DATAGRAM_BYTES, EMPTY, np.uint8) for _ in range(2)]
+        self.assemblies = [device.map_host(buffer) for buffer in self.buffers]
+        self.cloud = np.empty((slots, POINTS, 4), np.float32)
+        self.collation = device.map_host(self.cloud)
+        # This builds the kernels, so that no frame waits for the compiler.
+        self.compact(self.assemblies[0], 0)
+        self.collate(self.assemblies[0]).synchronize()
+
+    def compact(self, assembly: ex_jit.Array, received: int) -> ex_jit.Event:
+        size, stream = DATAGRAM_BYTES, self.stream
+        ex_jit.ops.slot_compactor(assembly, self.slots, size, size, 0, received, stream=stream)
+        return stream.record()
+
+    def collate(self, assembly: ex_jit.Array) -> ex_jit.Event:
+        size, stream = DATAGRAM_BYTES, self.stream
+        ex_jit.ops.collate_dgrams(assembly, self.collation, size, 0, POINTS, self.slots, stream=stream)
+        return stream.record()
+
+
 class Pipeline:
     """Calls `on_cloud` with each frame's rows of x, y, z and reflectivity. They are valid during the call."""
 
@@ -89,54 +113,45 @@ class Pipeline:
         self._device = device
         self._on_cloud = on_cloud
         self._slots = slots
-        self.buffers: list[np.ndarray] = []
+        self.workspace: Workspace | None = None
         self.task: asyncio.Task[None] | None = None
-
-    def set_up(self) -> None:
-        """Map the buffers, once, and build the kernels so that no frame waits for the compiler."""
-        if self.buffers:
-            raise RuntimeError("The pipeline is already set up. Stop it first.")
-        buffers = [np.full(self._slots * DATAGRAM_BYTES, EMPTY, np.uint8) for _ in range(2)]
-        self._cloud = np.empty((self._slots, POINTS, 4), np.float32)
-        self._stream = self._device.stream()
-        self._mapped = {id(array): self._device.map_host(array) for array in (*buffers, self._cloud)}
-        self._compact(buffers[0], 0)
-        self._collate(buffers[0]).synchronize()
-        self.buffers = buffers
 
     def start(self, port: socket.socket) -> None:
         """Receive from a bound UDP socket until `stop()`. If anything fails, `task` ends with the error."""
-        self.set_up()
-        self.task = asyncio.create_task(self._run(Receiver(port)))
+        if self.workspace is not None:
+            raise RuntimeError("The pipeline is already running. Stop it first.")
+        self.workspace = Workspace(self._device, self._slots)
+        self.task = asyncio.create_task(self._run(Receiver(port), self.workspace.buffers))
 
     async def process(self, buffer: np.ndarray, received: int) -> np.ndarray:
-        """The points of the frame in one of `buffers`. Leave that buffer alone until this returns."""
-        if not any(buffer is own for own in self.buffers):
-            raise ValueError(
-                "This buffer was not set up, so the device cannot reach it. Use one of `buffers`."
-            )
-        await self._compact(buffer, received)
-        await self._collate(buffer)
-        return self._cloud[:received].reshape(-1, 4)
+        """The points of the frame in a buffer of the workspace. Leave the buffer alone until this returns."""
+        workspace = self.workspace
+        matches = [own is buffer for own in workspace.buffers] if workspace else []
+        if not any(matches):
+            raise ValueError("This buffer was not set up, so the device cannot reach it.")
+        assembly = workspace.assemblies[matches.index(True)]
+        await workspace.compact(assembly, received)
+        await workspace.collate(assembly)
+        return workspace.cloud[:received].reshape(-1, 4)
 
     async def stop(self) -> None:
         """Wait for the kernel in flight and release everything. `on_cloud` is not called from now on."""
-        if not self.buffers:
+        workspace, task = self.workspace, self.task
+        if workspace is None:
             return
-        task, self.task = self.task, None
+        task.cancel()
+        await asyncio.wait([task])
         try:
-            if task is not None:
-                task.cancel()
-                with contextlib.suppress(asyncio.CancelledError):
-                    await task
+            await workspace.stream.record()
         finally:
-            await self._stream.record()
-            self.buffers = []
-            del self._mapped, self._cloud, self._stream
+            if self.workspace is workspace:
+                self.workspace = self.task = None
+        if not task.cancelled():
+            task.result()
 
-    async def _run(self, receiver: Receiver) -> None:
-        received = await receiver.fill(self.buffers[0])
-        for full, free in itertools.cycle([self.buffers, self.buffers[::-1]]):
+    async def _run(self, receiver: Receiver, buffers: list[np.ndarray]) -> None:
+        received = await receiver.fill(buffers[0])
+        for full, free in itertools.cycle([buffers, buffers[::-1]]):
             receiving = asyncio.create_task(receiver.fill(free))
             try:
                 self._on_cloud(await self.process(full, received))
@@ -144,18 +159,6 @@ class Pipeline:
             finally:
                 receiving.cancel()
                 await asyncio.wait([receiving])
-
-    def _compact(self, buffer: np.ndarray, received: int) -> ex_jit.Event:
-        assembly, size = self._mapped[id(buffer)], DATAGRAM_BYTES
-        ex_jit.ops.slot_compactor(assembly, self._slots, size, size, 0, received, stream=self._stream)
-        return self._stream.record()
-
-    def _collate(self, buffer: np.ndarray) -> ex_jit.Event:
-        assembly, cloud = self._mapped[id(buffer)], self._mapped[id(self._cloud)]
-        ex_jit.ops.collate_dgrams(
-            assembly, cloud, DATAGRAM_BYTES, 0, POINTS, self._slots, stream=self._stream
-        )
-        return self._stream.record()
 
 
 def datagram(number: int) -> bytes:

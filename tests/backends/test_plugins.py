@@ -53,7 +53,7 @@ def test_installed_plugin_passes_the_conformance_suite(project):
     assert re.search(r"^\d\d+ passed in", result.stdout, re.MULTILINE), result.stdout
 
 
-def test_conformance_suite_finds_a_plugins_faults(project, add_plugin):
+def test_conformance_suite_finds_a_plugins_faults(project, add_plugin, fresh_cache):
     faults = {
         "test_zeros_clears_reused_memory": ("ctypes.memset(address, 0,", "ctypes.memset(address, 1,"),
         "test_read_only_mapping_needs_const": ('const=spelling.startswith("const ")', "const=True"),

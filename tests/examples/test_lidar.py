@@ -58,7 +58,7 @@ class Scene:
                 await asyncio.sleep(0.001)
 
     def holds(self, buffer, number):
-        slot = self.pipeline.buffers[buffer].reshape(SLOTS, -1)[number % SLOTS]
+        slot = self.pipeline.workspace.buffers[buffer].reshape(SLOTS, -1)[number % SLOTS]
         return slot.tobytes() == lidar.datagram(number)
 
 
@@ -90,7 +90,7 @@ def test_lossy_frames_go_through_two_buffers_mapped_once(scene, target, monkeypa
 
     async def main():
         scene.pipeline.start(scene.port)
-        buffers = list(map(id, scene.pipeline.buffers))
+        buffers = list(map(id, scene.pipeline.workspace.buffers))
         scene.send(*(number for frame in frames for number in frame), 32)
         await scene.until(lambda: len(scene.clouds) == len(frames))
         await scene.pipeline.stop()
@@ -119,8 +119,8 @@ def test_reordered_repeated_late_and_short_datagrams(scene):
 
 def test_other_buffers_are_refused(scene):
     async def main():
-        scene.pipeline.set_up()
-        own = scene.pipeline.buffers[0]
+        scene.pipeline.start(scene.port)
+        own = scene.pipeline.workspace.buffers[0]
         for other in (own.copy(), own[1:]):
             with pytest.raises(ValueError, match="not set up"):
                 await scene.pipeline.process(other, 1)
@@ -139,10 +139,10 @@ def test_stop_waits_releases_and_can_start_again(scene, target):
 
     async def main():
         pipeline.start(scene.port)
-        resources = [
-            weakref.ref(item) for item in (*pipeline.buffers, *pipeline._mapped.values(), pipeline._stream)
-        ]
-        with target.gate(pipeline._stream) if target.gate else nullcontext():
+        parts = pipeline.workspace
+        resources = list(map(weakref.ref, [*parts.buffers, *parts.assemblies, parts.collation, parts.stream]))
+        del parts
+        with target.gate(pipeline.workspace.stream) if target.gate else nullcontext():
             scene.send(1, 8, 10)
             await scene.until(lambda: scene.holds(1, 10))
             stopping = asyncio.create_task(pipeline.stop())
@@ -151,7 +151,7 @@ def test_stop_waits_releases_and_can_start_again(scene, target):
             if target.gate:
                 await asyncio.sleep(0.02)
                 assert not stopping.done() and not delivered
-        await stopping
+        await asyncio.gather(stopping, pipeline.stop())
         await pipeline.stop()
         scene.send(16)
         await asyncio.sleep(0.02)
@@ -167,6 +167,20 @@ def test_stop_waits_releases_and_can_start_again(scene, target):
 
     asyncio.run(main())
     assert_cloud(scene.clouds[-1], points_of(16, 18))
+
+
+def test_failure_ends_the_task_and_is_raised_by_stop(scene, target):
+    scene.pipeline = lidar.Pipeline(target.device, lambda cloud: 1 / 0, SLOTS)
+
+    async def main():
+        scene.pipeline.start(scene.port)
+        scene.send(0, 8)
+        await asyncio.wait([scene.pipeline.task], timeout=60)
+        with pytest.raises(ZeroDivisionError):
+            await scene.pipeline.stop()
+        assert scene.pipeline.workspace is None
+
+    asyncio.run(main())
 
 
 def test_program_reports_the_simulated_room(target, capsys):

@@ -71,11 +71,12 @@ def _version(device: cl.Device) -> tuple[int, int]:
 def describe(device: cl.Device) -> Hardware:
     platform = device.platform
     kind = "cpu" if device.type & cl.device_type.CPU else "gpu"
+    words = [word for word in re.findall(r"[a-z0-9]+", device.name.lower()) if word != kind]
     versions = (platform.name, platform.version, device.version, f"driver {device.driver_version}")
     return Hardware(
         name=device.name.strip(),
         platform="opencl",
-        arch="_".join([kind, *re.findall(r"[a-z0-9]+", device.name.lower())]),
+        arch="_".join([kind, *words]),
         compute_capability=_version(device),
         sm_count=device.max_compute_units,
         max_threads_per_block=device.max_work_group_size,

@@ -88,7 +88,11 @@ class OpenCLFunction(Function):
                     # The public set_arg takes forty times as long, trying the other types first.
                     handle._set_arg_buf(position, data)
                 for position, argument in handles:
-                    handle.set_arg(position, argument)
+                    if argument is None:
+                        # The set_arg of pyopencl 2025.1 refuses None.
+                        handle._set_arg_null(position)
+                    else:
+                        handle.set_arg(position, argument)
                 return cl.enqueue_nd_range_kernel(queue, handle, work_items, launch.block)
 
             self._queues.submit(launch.stream, enqueue, buffers)
