@@ -13,6 +13,7 @@ from ex_jit.runtime.view import View
 
 if TYPE_CHECKING:
     from ex_jit.runtime.device import Device
+    from ex_jit.runtime.recycling import Shelf
 
 
 @lru_cache(maxsize=4096)
@@ -35,6 +36,7 @@ class Array(Owner):
         "_memory",
         "_readonly",
         "_shape",
+        "_shelf",
     )
 
     def __init__(
@@ -55,6 +57,11 @@ class Array(Owner):
         self._layout = _layout_token(_device._token, _shape, _dtype, _readonly)
         # The packed address, under the ticket of each parameter type and stream that it has been checked for.
         self._admitted: dict[object, bytes] = {}
+        self._shelf: Shelf | None = None
+
+    def __del__(self) -> None:
+        if self._shelf is None or not self._shelf.take_back(self):
+            super().__del__()
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -19,6 +19,7 @@ from ex_jit.runtime.array import Array
 from ex_jit.runtime.keeper import Keeper
 from ex_jit.runtime.lane import DEFAULT_STREAM, LEGACY_STREAM, Lane
 from ex_jit.runtime.locks import ForkSafeLock
+from ex_jit.runtime.recycling import Recycler
 from ex_jit.runtime.stream import Stream, foreign_handle
 from ex_jit.runtime.watcher import Watcher
 
@@ -36,6 +37,7 @@ class Device:
         self._is_gpu = _backend.device_type == "cuda"
         self._keeper = Keeper(self._driver)
         self._watcher = Watcher()
+        self._recycler = Recycler(self)
         self._default_lane = Lane(self, DEFAULT_STREAM)
         self._lanes = weakref.WeakValueDictionary({DEFAULT_STREAM: self._default_lane})
         self._closing = ForkSafeLock()
@@ -159,6 +161,7 @@ class Device:
         except ExJitError as error:
             self._failure = error
             raise
+        self._recycler.release_spares()
         self._keeper.collect(thorough=True)
 
     def _lane_of(self, stream: Any) -> Lane:

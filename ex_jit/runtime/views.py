@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ex_jit.errors import ArgumentError
+from ex_jit.runtime import dtypes
 from ex_jit.runtime.array import Array
 from ex_jit.runtime.device import Device
 from ex_jit.runtime.lane import Lane
@@ -109,17 +110,18 @@ def view_of(array: Any, stream: Stream) -> View:
     return view
 
 
-def new_array(like: Any, shape: tuple[int, ...], dtype: Any, stream: Stream) -> Any:
+def new_array(like: Any, shape: tuple[int, ...], dtype: str | np.dtype[Any], stream: Stream) -> Any:
     """An uninitialised array for kernels to write, which `as_kind_of` turns into the kind of `like`."""
-    lane, dtype = stream._lane, np.dtype(dtype)
-    if not isinstance(like, Array | View):
+    lane = stream._lane
+    dtype = dtypes.named(dtype) if isinstance(dtype, str) else dtype
+    if not isinstance(like, (Array, View)):
         from ex_jit.runtime.frameworks import framework_of
 
         if framework := framework_of(like):
             return framework.empty(like, shape, dtype)
         if isinstance(like, np.ndarray) or view_of(like, stream).on_host:
             return np.empty(shape, dtype)
-    return lane.device._allocate(shape, dtype, "device", lane)
+    return lane.device._recycler.allocate(shape, dtype, lane)
 
 
 def as_kind_of(like: Any, array: Any) -> Any:
