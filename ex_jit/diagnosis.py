@@ -9,7 +9,7 @@ from dataclasses import asdict
 from importlib import metadata
 from typing import Any
 
-from ex_jit import __version__, settings
+from ex_jit import settings
 from ex_jit.backends import discovery
 from ex_jit.backends.contract import Backend
 from ex_jit.cache import maintenance
@@ -24,7 +24,6 @@ _PACKAGES = ("cuda-bindings", "numpy", "llvmlite", "pyopencl", "obstore", "distr
 def diagnose() -> dict[str, Any]:
     """JSON values. `problems` come with their remedies; `absent` says why a back end has no device."""
     report: dict[str, Any] = {
-        "version": __version__,
         "python": {"version": platform.python_version(), "executable": sys.executable},
         "packages": {name: _installed_version(name) for name in _PACKAGES},
         "default_device": None,

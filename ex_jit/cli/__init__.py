@@ -6,7 +6,7 @@ arguments to the exit code. Heavy imports belong inside `run`, so that `--help` 
 
 import argparse
 import importlib
-import importlib.util
+import io
 import os
 import sys
 import warnings
@@ -22,6 +22,9 @@ _COMMANDS = ("demo", "info", "prewarm", "inspect", "explain", "factors", "cache"
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. Returns 0, 1 for a failure, 2 for bad usage, or 130 after Ctrl-C."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A file's name need not be valid in the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print_problem("warning", message)
@@ -67,6 +70,5 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"ex-jit {__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in _COMMANDS:
-        if importlib.util.find_spec(f"{__name__}.{name}"):
-            importlib.import_module(f"{__name__}.{name}").add_parser(subparsers)
+        importlib.import_module(f"{__name__}.{name}").add_parser(subparsers)
     return parser

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Iterator
 from typing import Any
 
+from ex_jit import __version__
 from ex_jit.cli import options
 from ex_jit.cli.output import counted, format_size, print_json, print_table
 
@@ -19,7 +20,7 @@ def add_parser(subparsers: options.Subparsers) -> None:
 def run(args: argparse.Namespace) -> int:
     from ex_jit.diagnosis import diagnose
 
-    report = diagnose()
+    report = {"version": __version__, **diagnose()}
     if args.json:
         print_json(report)
         return 0

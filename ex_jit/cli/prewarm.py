@@ -1,14 +1,17 @@
 """`ex-jit prewarm`: compile into the cache ahead of use."""
 
 import argparse
+import os
 import sys
-from contextlib import ExitStack
-from typing import TYPE_CHECKING
+from contextlib import ExitStack, redirect_stdout
+from typing import TYPE_CHECKING, NoReturn
 
 from ex_jit.cli import options
 from ex_jit.cli.output import counted, print_json, print_problem
 
 if TYPE_CHECKING:
+    from tqdm import tqdm
+
     from ex_jit.fleet.tasks import Failure
     from ex_jit.fleet.warm import Prewarm
 
@@ -44,9 +47,10 @@ def run(args: argparse.Namespace) -> int:
         raise options.UsageError(
             "Nothing to prewarm. Name a source file, folder or trace, or pass --builtin."
         )
-    prewarm = Prewarm(
-        plan(args.paths, args.arch, args.kernel, options.module_options(args), builtin=args.builtin)
-    )
+    planned = plan(args.paths, args.arch, args.kernel, options.module_options(args), builtin=args.builtin)
+    # What a factor's file prints must not spoil the JSON.
+    with redirect_stdout(sys.stderr):
+        prewarm = Prewarm(planned)
     if not args.check:
         _build(prewarm, args)
     missing = prewarm.explained_misses()
@@ -68,14 +72,19 @@ def _build(prewarm: "Prewarm", args: argparse.Namespace) -> None:
 
             executor = stack.enter_context(dask_executor(args.scheduler))
         if prewarm.missing and sys.stderr.isatty():
-            from tqdm import tqdm
-
-            bar = stack.enter_context(
-                tqdm(total=len(prewarm.missing), desc="compiling", unit="entry", leave=False)
+            prewarm.build(
+                args.jobs, executor, stack.enter_context(_progress_bar(len(prewarm.missing))).update
             )
-            prewarm.build(args.jobs, executor, bar.update)
         else:
             prewarm.build(args.jobs, executor)
+
+
+def _progress_bar(total: int) -> "tqdm[NoReturn]":
+    from tqdm import tqdm
+
+    # A container's terminal may report a size of 0, in which tqdm would draw nothing.
+    columns, lines = os.get_terminal_size(sys.stderr.fileno())
+    return tqdm(total=total, desc="compiling", unit="entry", ncols=(columns or 80) - 1, nrows=lines or 24)
 
 
 def _print_text(prewarm: "Prewarm", missing: "list[Failure]") -> None:

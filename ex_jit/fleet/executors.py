@@ -125,6 +125,8 @@ def _store(task: Task, result: Built | ExJitError) -> Outcome:
     if isinstance(result, ExJitError):
         return task, result
     build.store(task.compiler, task.job, result.program, result.seconds)
+    for warning in result.program.warnings:
+        log.warn(warning)
     return task, result.program
 
 

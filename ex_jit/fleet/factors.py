@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from ex_jit.backends.contract import Backend
 from ex_jit.errors import RegistryError
 from ex_jit.hardware import Hardware
 from ex_jit.registry import sources
@@ -34,11 +35,15 @@ def chooser_of(origin: FactorOrigin) -> KernelChooser:
     return lambda hardware: source.tuned_for(hardware).kernels
 
 
-def builtin_kernels(hardware: Hardware) -> Sequence[Kernel]:
-    from ex_jit.ops._catalog import builtin_factors
-
-    factors = builtin_factors(hardware)
-    return [kernel for factor in factors if factor.platform == hardware.platform for kernel in factor.kernels]
+def builtin_kernels(backend: Backend | None, hardware: Hardware) -> Sequence[Kernel]:
+    """Those of the built-in operators, and of the engine that a device's back end brings."""
+    engine, problems = sources.of_engine(backend) if backend else ([], [])
+    if problems:
+        raise RegistryError(" ".join(problems))
+    suitable = [
+        source for source in sources.builtin() + engine if source.platform in (None, hardware.platform)
+    ]
+    return [kernel for source in suitable for kernel in source.tuned_for(hardware).kernels]
 
 
 def _find_function(file: str, module_name: str | None, name: str) -> Any:
@@ -70,8 +75,7 @@ def _run_definitions(file: str, function: str) -> types.ModuleType:
     with open(file, "rb") as script:
         tree = ast.parse(script.read(), file)
     if not any(isinstance(node, ast.If) and "__main__" in ast.unparse(node.test) for node in tree.body):
-        names = [getattr(node, "name", None) for node in tree.body]
-        end = names.index(function) if function in names else len(names)
+        end = max((index for index, node in enumerate(tree.body) if _is_factor(node, function)), default=0)
         tree.body[end:] = [node for node in tree.body[end:] if isinstance(node, _DEFINITIONS)]
     module = types.ModuleType(f"ex_jit_replay_{len(sys.modules)}")
     module.__file__ = file
@@ -79,6 +83,13 @@ def _run_definitions(file: str, function: str) -> types.ModuleType:
     with _importable(os.path.dirname(file)):
         exec(compile(tree, file, "exec"), vars(module))
     return module
+
+
+def _is_factor(node: ast.stmt, wanted: str) -> bool:
+    """The others count too, since a script is run once for all its factors."""
+    if not isinstance(node, ast.FunctionDef):
+        return False
+    return node.name == wanted or any(ast.unparse(each).endswith("factor") for each in node.decorator_list)
 
 
 @contextmanager

@@ -3,8 +3,10 @@
 import fnmatch
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
+from ex_jit import log
 from ex_jit.compiler import prebuilt
 from ex_jit.compiler.contract import Compiler, Job, Snapshot
 from ex_jit.compiler.nvrtc import NvrtcCompiler
@@ -61,7 +63,8 @@ class _Planner:
 
     def plan(self, items: list[Item], names: Sequence[str], builtin: bool) -> Planned:
         if builtin:
-            yield from self._follow("the built-in operators", factors.builtin_kernels)
+            choose = partial(factors.builtin_kernels, self._targets.backend())
+            yield from self._follow("the built-in operators", choose)
         for item in items:
             if isinstance(item, Factor):
                 for kernel in item.kernels:
@@ -81,13 +84,12 @@ class _Planner:
         platform: str | None = None,
         targets: list[Target] | None = None,
     ) -> Planned:
-        source = module._source
+        source, instantiation = module._source, kernel._instantiation if kernel else None
         try:
             for compiler, hardware in targets or self._targets.for_source(source, platform):
-                snapshot, instantiation = self._snapshot(module, compiler), kernel and kernel._instantiation
-                yield Task(
-                    compiler, Job(snapshot=snapshot, hardware=hardware, instantiation=instantiation), kernel
-                )
+                snapshot = self._snapshot(module, compiler)
+                job = Job(snapshot=snapshot, hardware=hardware, instantiation=instantiation)
+                yield Task(compiler, job, kernel)
         except ExJitError as error:
             yield Failure(source.name, "", error)
 
@@ -139,7 +141,9 @@ class _Planner:
                 modules.append(Module(path, **self._module_options))
             except ExJitError as error:
                 yield Failure(path, "", error)
-        wanted: dict[Module, list[str]] = {module: [] for module in modules}
+        if not self._source_files and any(self._module_options.values()):
+            log.warn("The source options were not used: traces and factors bring their own.")
+        wanted: dict[Module, list[str | None]] = {module: [] for module in modules}
         for name, declaring in search.homes_of_kernels(names, modules).items():
             for module in declaring:
                 wanted[module].append(name)

@@ -14,9 +14,9 @@ Outcome = tuple[Task, Program | BaseException]
 
 def group_by_source(tasks: Iterable[Task]) -> list[list[Task]]:
     """Tasks that can share precompiled headers, the largest group first so that it does not finish last."""
-    groups: dict[tuple[int, str], list[Task]] = {}
+    groups: dict[object, list[Task]] = {}
     for task in tasks:
-        groups.setdefault((id(task.job.snapshot), task.arch), []).append(task)
+        groups.setdefault((task.arch, *task.job.snapshot.inputs.items()), []).append(task)
     return sorted(groups.values(), key=len, reverse=True)
 
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from ex_jit import settings
 from ex_jit.backends.contract import Backend
 from ex_jit.backends.discovery import all_backends
-from ex_jit.compiler import prebuilt
 from ex_jit.compiler.contract import Compiler, Source
 from ex_jit.compiler.nvrtc import NvrtcCompiler
 from ex_jit.errors import ArgumentError, DeviceError
@@ -32,6 +31,10 @@ class Targets:
         """The file ending that a folder is searched for."""
         return self._default[0].compiler.suffixes[0]
 
+    def backend(self) -> Backend | None:
+        """The default device's back end, or None for named architectures."""
+        return None if self._named else _default_device()._backend
+
     def for_platform(self, platform: str | None) -> list[Target]:
         """`platform` is the one that a trace saw in use."""
         if platform in (None, self._default[0].hardware.platform):
@@ -42,8 +45,6 @@ class Targets:
         raise DeviceError(f"It ran on the platform {platform!r}. Prewarm it where such a device is present.")
 
     def for_source(self, source: Source, platform: str | None = None) -> list[Target]:
-        if source.suffix in prebuilt.SUFFIXES:
-            return self.for_platform("cuda")
         targets = self.for_platform(platform)
         if targets[0].compiler.accepts(source):
             return targets
@@ -62,10 +63,7 @@ class Targets:
         """The named architectures, or each model of device that the default device's back end has."""
         if self._named is not None:
             return self._named
-        try:
-            device = get_device()
-        except DeviceError as error:
-            raise DeviceError(f"{error} To work without a device, name an architecture (--arch).") from None
+        device = _default_device()
         if ":" in (settings.device() or ""):
             return [_target_of(device)]
         return self._devices_of(device._backend)
@@ -100,6 +98,13 @@ def _described(archs: str | Iterable[str]) -> list[Target]:
             "archs is empty. Name some, such as ['sm_80'], or pass None for the devices present."
         )
     return targets
+
+
+def _default_device() -> Device:
+    try:
+        return get_device()
+    except DeviceError as error:
+        raise DeviceError(f"{error} To work without a device, name an architecture (--arch).") from None
 
 
 def _target_of(device: Device) -> Target:

@@ -1,6 +1,6 @@
 """What a prewarm is made of."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ex_jit.compiler.contract import Compiler, Job
@@ -25,15 +25,22 @@ class Task(NamedTuple):
 
     @property
     def label(self) -> str:
-        source = self.job.snapshot.source.name
-        return f"{source}: {self.job.instantiation}" if self.job.instantiation else source
+        return label_of([self])
 
     @property
     def arch(self) -> str:
         return self.job.hardware.arch
 
-    def failed(self, error: BaseException) -> Failure:
-        return Failure(self.label, self.arch, as_error(error))
+
+def label_of(alike: Sequence[Task]) -> str:
+    """The source and the kernels of tasks that share one entry."""
+    source = alike[0].job.snapshot.source.name
+    kernels = dict.fromkeys(task.kernel._name for task in alike if task.kernel is not None)
+    return f"{source}: {', '.join(kernels)}" if kernels else source
+
+
+def failure_of(alike: Sequence[Task], error: BaseException) -> Failure:
+    return Failure(label_of(alike), alike[0].arch, as_error(error))
 
 
 def as_error(error: BaseException) -> ExJitError:
@@ -47,15 +54,19 @@ def as_error(error: BaseException) -> ExJitError:
 
 
 def describe(failures: Iterable[Failure]) -> list[str]:
-    """One message for each failure, with the architectures that failed alike named together."""
-    archs: dict[tuple[str, str], dict[str, None]] = {}
+    """One message for each cause, which names all that it struck."""
+    by_cause: dict[str, list[Failure]] = {}
+    for failure in sorted(failures, key=lambda failure: (len(failure.arch), failure.arch)):
+        by_cause.setdefault(str(failure.error).replace(failure.arch, ""), []).append(failure)
+    return sorted(f"{_names(group)}: {group[0].error}" for group in by_cause.values())
+
+
+def _names(failures: list[Failure]) -> str:
+    archs: dict[str, dict[str, None]] = {}
     for failure in failures:
-        archs.setdefault((failure.label, str(failure.error)), {})[failure.arch] = None
-    messages = []
-    for (label, text), names in archs.items():
-        where = ", ".join(filter(None, names))
-        messages.append(f"{label} ({where}): {text}" if where else f"{label}: {text}")
-    return messages
+        archs.setdefault(failure.label, {})[failure.arch] = None
+    lists = {label: ", ".join(filter(None, names)) for label, names in archs.items()}
+    return "; ".join(f"{label} ({names})" if names else label for label, names in lists.items())
 
 
 def combined_error(heading: str, failures: list[Failure]) -> ExJitError:

@@ -98,7 +98,7 @@ def _is_factor(value: object) -> bool:
     if not isinstance(value, dict):
         return False
     if "builtin" in value:
-        variant = _list_of(lambda part: not isinstance(part, list | dict))
+        variant = _list_of(lambda part: isinstance(part, str | int))
         return _is_word(value["builtin"]) and variant(value.get("variant", []))
     names = [value[field] for field in ("module", "function") if field in value]
     return _is_path(value.get("file")) and all(map(_is_word, names))

@@ -13,7 +13,7 @@ from ex_jit.fleet.executors import build_on
 from ex_jit.fleet.limits import default_jobs
 from ex_jit.fleet.plan import Item, plan
 from ex_jit.fleet.scheduling import Outcome, build_here
-from ex_jit.fleet.tasks import Failure, Task, combined_error
+from ex_jit.fleet.tasks import Failure, Task, combined_error, failure_of
 from ex_jit.program import Program
 
 _REMOTE_LOOKUPS_AT_ONCE = 16
@@ -52,7 +52,7 @@ def prewarm(
     run = Prewarm(plan(items, archs))
     run.build(jobs, executor)
     if problems := run.failures + run.explained_misses():
-        raise combined_error("Not everything could be prewarmed. The rest is in the cache.", problems)
+        raise combined_error("Not everything could be prewarmed.", problems)
     return run.report()
 
 
@@ -93,15 +93,13 @@ class Prewarm:
 
     def explained_misses(self) -> list[Failure]:
         misses = []
-        for index, task in enumerate(self._missing.values()):
-            reason = (
-                build.explain(task.compiler, task.job) if index < _MISSES_EXPLAINED else "Not in the cache."
-            )
+        for index, (key, task) in enumerate(self._missing.items()):
+            reason = "Not in the cache."
+            if index < _MISSES_EXPLAINED:
+                reason = build.explain(task.compiler, task.job)
             if index == 0 and settings.compile_mode() == "never":
-                reason += (
-                    " EX_JIT_COMPILE is 'never', which binds a prewarm too. Set it to 'allow' to compile."
-                )
-            misses.append(task.failed(CacheMissError(reason)))
+                reason += " EX_JIT_COMPILE is 'never', which binds a prewarm too. Set it to 'allow'."
+            misses.append(failure_of(self._wanted[key], CacheMissError(reason)))
         return misses
 
     @staticmethod
@@ -115,30 +113,30 @@ class Prewarm:
         try:
             self._wanted.setdefault(self._key(step), []).append(step)
         except ExJitError as error:
-            self.failures.append(step.failed(error))
+            self.failures.append(failure_of([step], error))
 
     def _look_up(self) -> None:
         tasks = [alike[0] for alike in self._wanted.values()]
         for key, task, program in zip(self._wanted, tasks, _find_all(tasks), strict=True):
             if program is None:
                 self._missing[key] = task
-            else:
-                self._settle(key, program, self._cached)
+                continue
+            self._settle(key, program, self._cached)
+            for warning in program.warnings if isinstance(program, Program) else ():
+                log.warn(warning)
 
     def _settle(self, key: str, outcome: Program | BaseException, done: list[Task]) -> None:
         self._missing.pop(key, None)
         tasks = self._wanted[key]
         if isinstance(outcome, BaseException):
-            self.failures.append(tasks[0].failed(outcome))
+            self.failures.append(failure_of(tasks, outcome))
             return
         done.append(tasks[0])
-        for warning in outcome.warnings:
-            log.warn_once(("prewarm", warning), warning)
         for task in tasks:
             try:
                 _check_contents(task, outcome)
             except ExJitError as error:
-                self.failures.append(task.failed(error))
+                self.failures.append(failure_of([task], error))
 
     def _confirm_kept(self) -> None:
         """A failed write only warns, and a small cache evicts, but either makes a prewarm pointless."""
@@ -175,7 +173,8 @@ def _find_all(tasks: list[Task]) -> Iterator[Program | ExJitError | None]:
 def _build_all(
     tasks: list[Task], jobs: int | None, executor: Executor | None
 ) -> Generator[Outcome, None, None]:
-    here, away = [], []
+    here: list[Task] = []
+    away: list[Task] = []
     for task in tasks:
         # Other compilers belong to a device, and with no NVRTC here there is no key to store an entry under.
         travels = isinstance(task.compiler, NvrtcCompiler) and task.compiler.identity(task.job.hardware)
@@ -192,8 +191,7 @@ def _check_contents(task: Task, program: Program) -> None:
         task.kernel._entry_in(program)
     elif program.templates and not program.kernels:
         example = f"{program.templates[0]}<...>"
-        log.warn_once(
-            ("only templates", task.label),
+        log.warn(
             f"{task.label} has only kernel templates, which need their arguments to be compiled. Name "
             f"each with --kernel '{example}' or module.kernel('{example}'), or prewarm a recorded trace.",
         )

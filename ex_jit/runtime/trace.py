@@ -34,14 +34,14 @@ class FactorOrigin(NamedTuple):
     """How to ask a factor again for its kernels, on other hardware."""
 
     builtin: str | None = None
-    variant: Sequence[object] = ()
+    variant: Sequence[str | int] = ()
     file: str | None = None
     module: str | None = None
     function: str | None = None
 
     @classmethod
-    def of_builtin(cls, name: str, variant: Sequence[object]) -> "FactorOrigin":
-        """`variant` holds the JSON values, such as a dtype's name and a size, that select the kernels."""
+    def of_builtin(cls, name: str, variant: Sequence[str | int]) -> "FactorOrigin":
+        """`variant` holds the values, such as a dtype's name and a size, that select the kernels."""
         return cls(builtin=name, variant=tuple(variant))
 
     @classmethod
@@ -80,7 +80,8 @@ def attribute(kernels: "Sequence[Kernel]", origin: FactorOrigin | None) -> None:
 def record_kernel(kernel: "Kernel", platform: str = "cuda") -> None:
     """Append a kernel that is being used on a device of this platform, unless the trace has it."""
     _platforms[kernel] = platform
-    for origin in _factors.get(kernel) or [None]:
+    origins: Sequence[FactorOrigin | None] = _factors.get(kernel, ())
+    for origin in origins or [None]:
         _record(kernel._module._source, kernel._name, platform, origin)
 
 
@@ -103,7 +104,7 @@ def _record(source: Source, kernel: str | None, platform: str, origin: FactorOri
     except OSError as error:
         log.warn_once(
             ("record", path),
-            f"Kernels are not being recorded: {path} cannot be written ({error.strerror}). "
+            f"Kernels are not being recorded: {path} cannot be written ({error.strerror or error}). "
             "Set EX_JIT_RECORD to a file that this process may read and write.",
         )
 

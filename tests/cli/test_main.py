@@ -1,15 +1,17 @@
 """What all commands share: exit codes, and how errors, warnings and interruptions look."""
 
 import os
+import re
 import subprocess
 import sys
 
 import pytest
 
 import ex_jit
+from ex_jit import settings
 from ex_jit.cli.output import counted, format_size, print_table
 from tests.fleet.projects import FILL, SCALE, cli, write
-from tests.support import run_python
+from tests.support import ROOT, run_python
 
 COMMANDS = ["demo", "info", "prewarm", "inspect", "explain", "factors", "cache"]
 
@@ -19,6 +21,16 @@ def test_each_command_is_listed_and_has_help(command, capsys):
     assert command in cli(capsys, "--help").out
     printed = cli(capsys, command, "--help")
     assert printed.code == 0 and printed.out.startswith(f"usage: ex-jit {command}")
+
+
+def test_the_manual_has_every_option_and_setting(capsys):
+    helps = "".join(cli(capsys, command, "--help").out for command in COMMANDS)
+    names = {
+        *re.findall(r"(?<=\[)--?\w[\w-]*", helps),
+        *(f"EX_JIT_{name.upper()}" for name in settings._settings),
+    }
+    manual = (ROOT / "docs/commands.md").read_text()
+    assert len(names) > 20 and {name for name in names if name not in manual} == set()
 
 
 def test_version(capsys):

@@ -1,7 +1,9 @@
 """`ex-jit prewarm`."""
 
+import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -13,7 +15,7 @@ import pytest
 import ex_jit
 from ex_jit import Module
 from ex_jit.ops import _catalog
-from tests.fleet.projects import BROKEN, FILL, SCALE, cli, is_warm, write
+from tests.fleet.projects import BROKEN, FACTOR, FACTOR_SOURCES, FILL, SCALE, cli, is_warm, write
 from tests.standin import strict_variables
 from tests.support import run_cli, run_process
 
@@ -85,6 +87,19 @@ def test_a_wrong_kernel_name_is_a_failure(path, kernel, mentions, capsys):
     assert printed.code == 1 and mentions in printed.err
 
 
+def test_a_folder_of_factors_is_built_as_they_say(tmp_path, capsys):
+    write(tmp_path / "ops", {"ex_factor_put.py": FACTOR + "\n    print('loaded')", **FACTOR_SOURCES})
+    printed = cli(capsys, "prewarm", tmp_path / "ops", "--arch=sm_80,sm_90", "-DVALUE=1", "--json")
+    assert (printed.code, printed.json()["compiled"]) == (0, 2)
+    assert printed.err.count("loaded") == 1 and "options were not used" in printed.err
+
+
+def test_a_name_that_is_not_utf_8_is_printed(tmp_path):
+    write(tmp_path / "odd", {os.fsdecode(b"caf\xe9.cu"): FILL})
+    printed = run_cli("prewarm", tmp_path / "odd", "--check", check=False, PYTHONIOENCODING="utf-8")
+    assert "missing: caf" in printed.stdout and printed.stderr == ""
+
+
 def test_check_compiles_nothing_and_lists_what_is_missing(capsys):
     cli(capsys, "prewarm", "fill.cu", "--arch=sm_80")
     compiles = ex_jit.stats().compiles
@@ -107,6 +122,12 @@ def test_check_compiles_nothing_and_lists_what_is_missing(capsys):
     assert ex_jit.stats().compiles == compiles
 
 
+def test_check_names_the_kernels_that_share_a_missing_entry(tmp_path, capsys):
+    lines = [json.dumps({"version": 1, "kernel": name, "source": FILL}) for name in ("fill", "other")]
+    printed = cli(capsys, "prewarm", write(tmp_path, {"trace": "\n".join(lines)}) / "trace", "--check")
+    assert printed.out.startswith("missing: <source>: fill, other (sm_80)")
+
+
 def test_check_sees_through_a_damaged_entry(fresh_cache, capsys):
     cli(capsys, "prewarm", "fill.cu")
     entry = max((file for file in fresh_cache.rglob("*") if file.is_file()), key=os.path.getsize)
@@ -118,25 +139,24 @@ def test_builtin_takes_its_list_from_the_factors(capsys):
     hardware = ex_jit.get_device("cpu:sm_90").hardware
     kernels = [kernel for factor in _catalog.builtin_factors(hardware) for kernel in factor.kernels]
     missing = cli(capsys, "prewarm", "--builtin", "--arch=sm_90", "--check", "--json").json()["missing"]
-    expected = {f"{each._module._source.name}: {each._name}" for each in kernels if each._instantiation}
-    expected |= {each._module._source.name for each in kernels if not each._instantiation}
-    assert expected and {miss["item"] for miss in missing} == expected
+    listed = {name for miss in missing for name in re.split(r", (?![^<]*>)", miss["item"].partition(": ")[2])}
+    assert kernels and listed == {kernel._name for kernel in kernels}
 
 
 def test_record_once_then_run_on_either_gpu_with_no_compile(tmp_path):
     serve = """
-        import numpy as np, ex_jit
+        import sys, numpy as np, ex_jit
         out = np.zeros(1, "i4")
-        for device in ex_jit.settings.device().split():
+        for device in sys.argv[1:]:
             ex_jit.Module("fill.cu").kernel("fill")(out, grid=1, block=1, device=device)
             ex_jit.Module("scale.cu").kernel("scale", np.int32, 3)(out, grid=1, block=1, device=device)
             print(out[0], ex_jit.stats().compiles)
     """
     write(tmp_path / "project", {"serve.py": serve})
-    run_process(["serve.py"], EX_JIT_RECORD="trace.jsonl", EX_JIT_DEVICE="cpu:sm_70")
+    run_process(["serve.py", "cpu:sm_70"], EX_JIT_RECORD="trace.jsonl")
     run_cli("prewarm", "trace.jsonl", "--arch", "sm_80,sm_90", **strict_variables(gpus=[]))
-    gpus = {**strict_variables(gpus=["sm_80", "sm_90"]), "EX_JIT_DEVICE": "cuda:0 cuda:1"}
-    assert run_process(["serve.py"], **gpus).stdout == "21 0\n21 0\n"
+    served = run_process(["serve.py", "cuda:0", "cuda:1"], **strict_variables(gpus=["sm_80", "sm_90"]))
+    assert served.stdout == "21 0\n21 0\n"
 
 
 def test_without_an_architecture_each_kind_of_gpu_is_a_target():
@@ -151,7 +171,7 @@ def test_a_terminal_gets_a_progress_bar():
         command = [sys.executable, "-m", "ex_jit", "prewarm", "fill.cu", "--arch=sm_80,sm_90"]
         subprocess.run(command, stderr=stderr, stdout=subprocess.DEVNULL, check=True)
         os.set_blocking(screen, False)
-        assert b"0/2" in shown.read(4096)
+        assert b"2/2" in shown.read(4096)
 
 
 def test_ctrl_c_is_quiet_and_keeps_what_was_built(fresh_cache, capsys):

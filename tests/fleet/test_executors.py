@@ -55,6 +55,14 @@ def test_programs_and_errors_come_back(make_pool):
     assert all(is_warm(kernel, "sm_80") for kernel in scale_kernels(4))
 
 
+def test_a_programs_warning_is_issued_once_however_it_was_come_by():
+    module = Module(source=f"#ifdef __CUDA_ARCH_FEAT_SM90_ALL\n#endif\n{FILL}")
+    for arch, executor in [("sm_90", None), ("sm_90", None), ("sm_100", Inline(lambda number, call: call()))]:
+        with pytest.warns(RuntimeWarning, match="arch_specific") as caught:
+            prewarm(module, arch, executor=executor)
+        assert len(caught) == 1
+
+
 def test_sources_and_headers_travel_with_the_job(tmp_path):
     files = {
         "put.cu": '#include "a.cuh"\n' + FILL.replace("7", "A"),
@@ -100,8 +108,9 @@ def test_a_job_that_the_executor_lost_is_redone():
 def test_an_executor_that_takes_no_work_is_a_clear_failure():
     with ThreadPoolExecutor() as closed:
         pass
-    with pytest.raises(ex_jit.ExJitError, match=r"executor failed 3 times.*after shutdown"):
-        prewarm(Module(source=FILL), "sm_80", executor=closed)
+    with pytest.raises(ex_jit.ExJitError, match=r"executor failed 3 times.*after shutdown") as caught:
+        prewarm(scale_kernels(2), "sm_80", executor=closed)
+    assert "scale<int, 0> (sm_80); scale.cu: scale<int, 1> (sm_80): " in str(caught.value)
 
 
 def test_an_interrupted_prewarm_resumes():

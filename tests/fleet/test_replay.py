@@ -205,7 +205,9 @@ def test_a_kernel_outside_a_factors_list_is_recorded_singly(tmp_path):
 def test_a_trace_follows_a_built_in_operator(tmp_path):
     serve = """
         import numpy as np, ex_jit
-        print(ex_jit.ops.gelu_tanh_mul(np.full((2, 16), 10, "f2")).max())
+        out = np.zeros((2, 8), "f2")
+        ex_jit.ops.gelu_tanh_mul(out, np.full((2, 16), 10, "f2"))
+        print(out.min())
     """
     write(tmp_path, {"serve.py": serve})
     run_process(["serve.py"], cwd=tmp_path, EX_JIT_DEVICE="cpu:sm_70", EX_JIT_RECORD="trace.jsonl")

@@ -5,9 +5,6 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from ex_jit import build
-from ex_jit.fleet.plan import plan
-from ex_jit.fleet.tasks import Task
 from tools.benchmarks.harness import Bench, Row, Usage, interleave, run_python
 
 SOURCE = """
@@ -62,7 +59,8 @@ def two_jobs(bench: Bench) -> Row:
 def all_cached(bench: Bench) -> Iterator[Row]:
     sizes = (1, 1000, 10_000)
     traces = {size: write_trace(bench.scratch, size, terms=1) for size in sizes}
-    fill_cache(traces[max(sizes)])
+    # In another process, because a child's peak memory starts from its parent's.
+    run_python("-c", f"from {__name__} import fill_cache; fill_cache({str(traces[max(sizes)])!r})")
     runs: dict[int, list[Usage]] = {size: [] for size in sizes}
     for _, size in itertools.product(range(2 if bench.quick else 5), sizes):
         runs[size].append(prewarm(traces[size], EX_JIT_COMPILE="never"))
@@ -86,8 +84,12 @@ def all_cached(bench: Bench) -> Iterator[Row]:
     )
 
 
-def fill_cache(trace: Path) -> None:
+def fill_cache(trace: str) -> None:
     """Store real programs under every key. The files have one text, so only the first is compiled."""
+    from ex_jit import build
+    from ex_jit.fleet.plan import plan
+    from ex_jit.fleet.tasks import Task
+
     programs = {}
     for task in plan(trace, "sm_80"):
         assert isinstance(task, Task), task

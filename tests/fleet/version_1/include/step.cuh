@@ -1,0 +1,1 @@
+constexpr int STEP = 2;
