@@ -1,28 +1,20 @@
 """From the arrays that callers pass to what plans check, and to what kernels take."""
 
-import itertools
-import math
-from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, TypeVar
 
-import numpy as np
-
 from ex_jit.errors import ArgumentError
-from ex_jit.ops._layout import ITEM_SIZES, Layout, Spec, require
-from ex_jit.runtime import tensors
+from ex_jit.ops._layout import ITEM_SIZES, Layout, require
 from ex_jit.runtime.array import Array
+from ex_jit.runtime.frameworks import framework_of
 from ex_jit.runtime.stream import Stream
 from ex_jit.runtime.view import Unchecked, View
-from ex_jit.runtime.views import new_array, view_of
+from ex_jit.runtime.views import view_of
 
 T = TypeVar("T")
 
 # Each token count has a plan, so the number kept needs a limit. Making one again takes microseconds.
 _MOST_PLANS = 4096
-_SCRATCH_ALIGNMENT = 256
 _WIDEST_ELEMENT = max(ITEM_SIZES.values())
-_BYTE = np.dtype(np.uint8)
 
 
 class PlanCache(dict[object, T]):
@@ -39,6 +31,13 @@ def facts_of(view: View | None) -> object:
         return None
     misalignment = view.address % _WIDEST_ELEMENT
     return view.shape, view._strides, view.dtype, view.readonly, view.owner is None, misalignment
+
+
+def tensor_facts(tensor: Any) -> object:
+    """Like `facts_of`, without the cost of a view."""
+    if tensor is None:
+        return None
+    return tensor.shape, tensor.stride(), tensor.dtype, tensor.device, tensor.data_ptr() % _WIDEST_ELEMENT
 
 
 def named_view(name: str, array: Any, stream: Stream) -> View:
@@ -74,27 +73,4 @@ def for_kernel(view: View | None) -> Any:
         return view.owner
     if view.owner is None:
         return Unchecked(view)
-    return Unchecked(view.owner) if tensors.is_tensor(view.owner) else view
-
-
-def scratch_model(view: View, stream: Stream) -> Any:
-    """The `like` for `new_array`. A framework's own allocator is safe only on its current stream."""
-    return view.owner if view.producer is stream._lane and not view.lends_stream else view
-
-
-def new_scratch(like: Any, specs: Sequence[Spec], stream: Stream) -> list[Any]:
-    """On a GPU the parts share one allocation. Elsewhere each has its own, so that each has its bounds."""
-    if len(specs) < 2 or not stream._lane.device._is_gpu:
-        return [new_array(like, shape, dtype, stream) for shape, dtype in specs]
-    *offsets, nbytes = _ends(tuple(specs))
-    dtype = specs[0].dtype
-    whole = new_array(like, (nbytes // ITEM_SIZES[dtype],), dtype, stream)
-    address = whole._buffer.address if type(whole) is Array else view_of(whole, stream).address
-    # The launch that takes the first part keeps all of them alive.
-    return [whole, *[Unchecked(View(address + offset, (), None, _BYTE)) for offset in offsets]]
-
-
-@lru_cache(maxsize=_MOST_PLANS)
-def _ends(specs: tuple[Spec, ...]) -> list[int]:
-    sizes = (math.prod(shape) * ITEM_SIZES[dtype] for shape, dtype in specs)
-    return list(itertools.accumulate(size + -size % _SCRATCH_ALIGNMENT for size in sizes))
+    return Unchecked(view.owner) if framework_of(view.owner) else view

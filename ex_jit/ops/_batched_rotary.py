@@ -5,7 +5,7 @@ from typing import Any
 from ex_jit.hardware import Hardware
 from ex_jit.ops._caller import Caller
 from ex_jit.ops._dispatch_form import DispatchForm
-from ex_jit.ops._layout import CPP_TYPES, FLOAT, INDEX, Layout, Spec, flag, integer, require, show
+from ex_jit.ops._layout import CPP_TYPES, FLOAT, INDEX, Axes, Layout, Spec, flag, integer, require, show
 from ex_jit.ops._operator import Operator, Plan, ceil_div, kernel_module, launch_nothing
 from ex_jit.ops._tiling import VECTOR_BYTES, tile_rows
 from ex_jit.registry import Tuning
@@ -133,7 +133,8 @@ def _check_positions(positions: Layout, offsets: Layout | None) -> None:
 
 def _heads(array: Layout, token_shape: tuple[int, ...], head_size: int) -> tuple[int, int]:
     """The number of heads in a query or a key, and its stride from token to token."""
-    flat, split = (*token_shape, f"heads * {head_size}"), (*token_shape, "heads", head_size)
+    flat: Axes = (*token_shape, f"heads * {head_size}")
+    split: Axes = (*token_shape, "heads", head_size)
     is_flat = array.has_shape(flat) and array.shape[-1] % head_size == 0
     require(
         is_flat or array.has_shape(split),

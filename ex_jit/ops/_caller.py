@@ -7,23 +7,16 @@ from typing import Any
 import numpy as np
 
 from ex_jit.errors import ArgumentError
-from ex_jit.ops._arrays import (
-    PlanCache,
-    describe,
-    facts_of,
-    for_kernel,
-    named_view,
-    new_scratch,
-    scratch_model,
-)
+from ex_jit.ops._allocation import launch_plan, scratch_model
+from ex_jit.ops._arrays import PlanCache, describe, facts_of, for_kernel, named_view, tensor_facts
 from ex_jit.ops._layout import Layout
 from ex_jit.ops._operator import Operator, Plan
 from ex_jit.registry import default_registry
-from ex_jit.runtime import tensors
 from ex_jit.runtime.array import Array
+from ex_jit.runtime.frameworks import TORCH, framework_of
 from ex_jit.runtime.stream import Stream
 from ex_jit.runtime.view import Unchecked, View
-from ex_jit.runtime.views import as_kind_of, new_array, stream_for
+from ex_jit.runtime.views import as_kind_of, stream_for
 
 
 class Caller:
@@ -49,20 +42,20 @@ class Caller:
         if stream is not None:
             queue = stream if type(stream) is Stream else stream_for(arrays, stream)
         if plan.results or plan.scratch:
-            return _allocate_and_launch(plan, queue, arrays, first, first)
+            return launch_plan(plan, queue, arrays, first, first)
         plan.launch(queue, *arrays)
         return ()
 
     def _call_on_tensors(self, stream: Any, arrays: Sequence[Any], options: Sequence[Any]) -> Sequence[Any]:
         first = arrays[0]
-        if stream is None and tensors.is_tensor(first) and (lane := tensors.current_lane(first)):
+        if stream is None and framework_of(first) is TORCH and (lane := TORCH.current_lane(first)):
             try:
-                plan, _ = self._plans[(*map(_tensor_facts, arrays), *options, *map(type, options))]
+                plan, _ = self._plans[(*map(tensor_facts, arrays), *options, *map(type, options))]
             except (AttributeError, KeyError, TypeError, RuntimeError):
                 pass
             else:
                 arguments = [None if array is None else Unchecked(array) for array in arrays]
-                return _allocate_and_launch(plan, Stream(lane), arguments, first, first)
+                return launch_plan(plan, Stream(lane), arguments, first, first)
         return self._call_in_full(stream, arrays, options)
 
     def _call_in_full(self, stream: Any, arrays: Sequence[Any], options: Sequence[Any]) -> Sequence[Any]:
@@ -77,7 +70,7 @@ class Caller:
             raise self._operator.refusal(error) from None
         assert views[0] is not None
         arguments = list(map(for_kernel, views))
-        results = _allocate_and_launch(plan, queue, arguments, arrays[0], scratch_model(views[0], queue))
+        results = launch_plan(plan, queue, arguments, arrays[0], scratch_model(views[0], queue))
         return [as_kind_of(arrays[0], result) for result in results]
 
     def _view(self, name: str, array: Any, queue: Stream) -> View | None:
@@ -118,30 +111,14 @@ class Caller:
         return Plan(launch, plan.results)
 
 
-def _allocate_and_launch(
-    plan: Plan, queue: Stream, arguments: Sequence[Any], like: Any, scratch_like: Any
-) -> list[Any]:
-    results = [new_array(like, shape, dtype, queue) for shape, dtype in plan.results.values()]
-    scratch = new_scratch(scratch_like, plan.scratch, queue) if plan.scratch else ()
-    plan.launch(queue, *arguments, *results, *scratch)
-    return results
-
-
 def _facts(queue: Stream, arrays: Sequence[Any], views: Sequence[View | None]) -> list[object]:
     """What a plan depends on, in the form in which the quick ways look it up."""
     present = [array for array in arrays if array is not None]
     if all(type(array) is Array for array in present):
         return [None if array is None else array._layout for array in arrays]
-    if all(tensors.is_tensor(array) and array.is_cuda for array in present):
-        return list(map(_tensor_facts, arrays))
+    if all(framework_of(array) is TORCH and array.is_cuda for array in present):
+        return list(map(tensor_facts, arrays))
     return [queue.device, *map(facts_of, views)]
-
-
-def _tensor_facts(tensor: Any) -> object:
-    if tensor is None:
-        return None
-    misalignment = tensor.data_ptr() % tensor.element_size()
-    return tensor.shape, tensor.stride(), tensor.dtype, tensor.device, misalignment
 
 
 def _original(argument: Any) -> Any:

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ex_jit.errors import ArgumentError
-from ex_jit.ops._arrays import PlanCache, facts_of, for_kernel, named_view, new_scratch, scratch_model
+from ex_jit.ops._allocation import new_scratch, scratch_model
+from ex_jit.ops._arrays import PlanCache, facts_of, for_kernel, named_view
 from ex_jit.runtime.stream import Stream
 from ex_jit.runtime.view import View
 
@@ -31,8 +32,10 @@ class GenericCall:
         except ArgumentError as error:
             raise operator.refusal(error) from None
         arguments = [for_kernel(views.get(name)) for name in (*operator.arrays, *plan.results)]
-        like = scratch_model(next(iter(views.values()), _NO_BUFFER), stream)
-        plan.launch(stream, *arguments, *new_scratch(like, plan.scratch, stream))
+        if plan.scratch:
+            like = scratch_model(next(iter(views.values()), _NO_BUFFER), stream)
+            arguments += new_scratch(like, plan.scratch, stream)
+        plan.launch(stream, *arguments)
 
     def _plan(self, views: Mapping[str, View], dims: Sequence[int]) -> "Plan":
         operator = self._operator

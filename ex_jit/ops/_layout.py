@@ -6,6 +6,7 @@ Each check raises `ArgumentError`. `Operator` adds the operator's name to the me
 import math
 import numbers
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ex_jit.errors import ArgumentError
@@ -91,7 +92,7 @@ class Layout(NamedTuple):
             )
 
     def row_stride(self, token_axes: int = 1) -> int:
-        """The one stride by which the first `token_axes` axes advance, flattened. The others must be dense."""
+        """The one stride by which the first `token_axes` axes advance. The others must be dense."""
         self.expect_dense_from(token_axes)
         axes = [axis for axis in range(token_axes) if self.shape[axis] > 1]
         if not axes or self.size == 0:
@@ -141,9 +142,10 @@ def integer(name: str, value: Any, least: int, most: int = INT32_MAX) -> int:
 
 def real(name: str, value: Any) -> float:
     """`value` as a finite Python float."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not abs(value) < 2**1024:
-        raise ArgumentError(f"{name} must be a finite number on the host, not {value!r}.")
-    return float(value)
+    with suppress(OverflowError):
+        if isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value):
+            return float(value)
+    raise ArgumentError(f"{name} must be a finite number on the host, not {value!r}.")
 
 
 def flag(name: str, value: Any) -> bool:

@@ -41,10 +41,12 @@ class ReshapeCacheFlash(Operator):
         self._copier = CacheAppend(hardware)
         self.tuning = self._copier.tuning
         module, threads = kernel_module("reshape_cache_flash.cu"), self.tuning.threads_per_block
-        quantizers = {
-            (dtype,): [module.kernel("reshape_cache_flash", CPP_TYPES[dtype], threads)] for dtype in FLOAT
+        self.variants = {
+            **self._copier.variants,
+            **{
+                (dtype,): [module.kernel("reshape_cache_flash", CPP_TYPES[dtype], threads)] for dtype in FLOAT
+            },
         }
-        self.variants = {**self._copier.variants, **quantizers}
 
     def from_dims(
         self, tokens: int, heads: int, head_size: int, page_size: int, pages: int

@@ -187,7 +187,7 @@ class Registry:
         engine_problems = self._join_engine(device)
         current, table = self._sources, self._tables.get(device, _NO_TABLE)[1]
         entries = [entry for entry in table.entries if entry.source in current]
-        failures = []
+        failures: list[str] = []
         for source in current:
             applies = source.platform in (None, hardware.platform) and source.device_type in (
                 None,

@@ -135,7 +135,7 @@ def rounded(reference, dtype):
 
 
 def assert_elementwise(got, reference, tolerance=None):
-    """Within (rtol, atol), by default those of the dtype. NaN and infinities must be where the reference's are."""
+    """Within (rtol, atol), by default those of the dtype. NaN and infinities must match."""
     rtol, atol = tolerance or ELEMENT_TOLERANCES[got.dtype]
     assert got.shape == np.shape(reference)
     wanted, found = rounded(reference, got.dtype), rounded(got, np.float64)
