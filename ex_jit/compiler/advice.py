@@ -16,7 +16,7 @@ _HOST_LIBRARIES = (
 _HOST_CODE = (
     "This file has host code, and NVRTC compiles only device code. Put main(), launches with <<<...>>> and "
     "host-only includes between `#ifndef __CUDACC_RTC__` and `#endif`, or move them to another file; launch "
-    "from Python instead. Mark a helper that kernels call with __device__, or pass options=['-default-device']."
+    "from Python instead. Mark each helper of a kernel __device__, or pass options=['-default-device']."
 )
 # The first pattern that is found in the errors gives the advice.
 _ADVICE = (
@@ -32,7 +32,7 @@ _ADVICE = (
     (r"unrecognized option|invalid value for|[Uu]nknown option", "Correct the option or remove it."),
     (
         r"not supported on \.target|requires \.target",
-        "That needs another architecture. If it is a feature of the target's a form (such as wgmma on sm_90a), "
+        "That needs another architecture. For a feature of the target's a form, such as wgmma on sm_90a, "
         "pass arch_specific=True.",
     ),
     (
@@ -109,7 +109,7 @@ def arch_specific_warning(job: Job, target: str, declared: Declarations) -> str 
             macro := re.search(r"\b__CUDA_ARCH_(?:FEAT_SM\d+_ALL|(?:FAMILY_)?SPECIFIC__|HAS_FEATURE__)", code)
         ):
             return (
-                f"{name} tests {macro[0]}, which {target} never defines, so the code under it is left out and a "
-                f"kernel may be empty. Pass arch_specific=True (--arch-specific) to compile for {target}a."
+                f"{name} tests {macro[0]}, which {target} never defines, so the code under it is left out "
+                f"and a kernel may be empty. Pass arch_specific=True (--arch-specific) to get {target}a."
             )
     return None

@@ -14,7 +14,7 @@ from ex_jit.compiler.diagnostics import Diagnostic
 from ex_jit.compiler.inventory import Inventory
 from ex_jit.compiler.pool import borrowed_worker
 from ex_jit.compiler.process import Worker, WorkerLost
-from ex_jit.compiler.request import Request, relocate_ptx
+from ex_jit.compiler.request import PROGRAM_NAME, Request, relocate_ptx
 from ex_jit.compiler.toolkit import Toolkit, find_toolkit, search
 from ex_jit.errors import CompileError
 from ex_jit.program import Program
@@ -32,8 +32,8 @@ def compile_job(job: Job, target: str) -> Program:
                 return compilation.run(worker, deadline)
         except TimeoutError:
             raise CompileError(
-                f"Compiling {advice.describe_job(job)} timed out: it passed the timeout of {timeout:g} seconds "
-                "and was stopped. Simplify it, or raise EX_JIT_COMPILE_TIMEOUT."
+                f"Compiling {advice.describe_job(job)} timed out after {timeout:g} seconds and was stopped. "
+                "Simplify it, or allow a longer timeout with EX_JIT_COMPILE_TIMEOUT."
             ) from None
         except WorkerLost as lost:
             # One that ended while it was idle is no fault of this source.
@@ -65,13 +65,13 @@ class _Compilation:
         self.toolkit = toolkit
         self._job = job
         self._requested = self._target = target
-        self._options, self._notes = options.translate(job.snapshot.options)
+        self._options, self._defines, self._notes = options.translate(
+            job.snapshot.source.defines, job.snapshot.options
+        )
         self._declared = Declarations(job.snapshot.files)
         self._inventory = Inventory(job, self._declared)
         self._code = "\n".join(self._declared.code.values())
-        defines = job.snapshot.source.defines
-        used = "\n".join([self._code, *defines.values(), *self._options])
-        self._free_names = free_names.guess(used, defines)
+        self._free_names = free_names.guess(f"{self._defines}\n{self._code}")
         # Each name changes sides at most once, so that the passes end.
         self._reconsidered: set[str] = set()
         # Those that only the instantiation needs follow the source, and leave its precompiled header valid.
@@ -90,7 +90,9 @@ class _Compilation:
             if result["error"]:
                 self._learn_from_failure(messages or [Diagnostic(result["error"], "", 0, True)], expressions)
                 continue
-            ptx = relocate_ptx(result["ptx"].decode(errors="replace"), self._short_paths())
+            ptx = relocate_ptx(
+                result["ptx"].decode(errors="replace"), result["directory"], self._short_paths()
+            )
             if not ptx:
                 raise CompileError(
                     f"NVRTC made no code for {advice.describe_job(self._job)} with the options "
@@ -100,13 +102,16 @@ class _Compilation:
                 return self._program(result, ptx, messages)
 
     def _make_request(self) -> Request:
-        defines = "\n".join(self._job.snapshot.source.defines.values())
         arguments = (self._job.instantiation or "").partition("<")[2]
-        before = free_names.definitions(self._free_names) + free_names.includes_for_types(defines, self._code)
+        before = free_names.definitions(self._free_names) + free_names.includes_for_types(
+            self._defines, self._code
+        )
         after = free_names.definitions(self._late_names) + free_names.includes_for_types(
             arguments, self._code
         )
-        return Request(self._job, self.toolkit, self._target, self._options, before=before, after=after)
+        return Request(
+            self._job, self.toolkit, self._target, self._options, before=before + self._defines, after=after
+        )
 
     def _learn_from_failure(self, messages: list[Diagnostic], expressions: list[str]) -> None:
         """Correct what was guessed, or raise the error if it is the source's own."""
@@ -165,7 +170,13 @@ class _Compilation:
         )
 
     def _parse(self, output: bytes) -> list[Diagnostic]:
-        return diagnostics.parse_log(output.decode(errors="replace"), self._short_paths())
+        # An error in the program around the source comes of something that the source left unfinished.
+        after_source = rf"(?m)^(?:{re.escape(PROGRAM_NAME)}\(\d+\)(: .*)\n.*\n *\^|At end of source(: .*))"
+        place = f"At the end of {self._job.snapshot.main}"
+        text = re.sub(
+            after_source, lambda match: place + (match[1] or match[2]), output.decode(errors="replace")
+        )
+        return diagnostics.parse_log(text, self._short_paths())
 
     def _short_paths(self) -> dict[str, str]:
         folders = sorted([free_names.SHIMS, *self.toolkit.include_folders], reverse=True)

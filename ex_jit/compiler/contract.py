@@ -42,10 +42,10 @@ class Snapshot:
     of the source itself. `inputs` are the labelled facts that the cache key covers, such as
     `{"header util.cuh": "<digest>", "define TILE": "32"}`: two snapshots with equal inputs compile alike.
 
-    Every name in `files` is a relative path with no `..`, and an `#include` of one of them has been rewritten
-    to `#include <./NAME>`. So the files compile from one folder that is the only one searched. An include that
-    a macro names cannot be rewritten: `aliases` maps each spelling it may have to a name in `files`.
-    `options` are the source's, less the include folders and `pre_includes`, which are spelt as in an include.
+    Every name in `files` is a relative path with no `..`, and an `#include` of one of them has been
+    rewritten to `#include <./NAME>`. So the files compile from one folder that is the only one searched. An
+    include that a macro names cannot be rewritten: `aliases` maps each spelling it may have to a name in
+    `files`. `options` are the source's, less include folders and `pre_includes` (spelt as in an include).
     """
 
     source: Source
@@ -59,7 +59,7 @@ class Snapshot:
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """One compile: all non-template kernels of a snapshot, or one `instantiation` such as `scale<float, 4>`."""
+    """One compile: a snapshot's non-template kernels, or one `instantiation` such as `scale<float, 4>`."""
 
     snapshot: Snapshot
     hardware: Hardware
@@ -97,7 +97,7 @@ class Compiler(ABC):
         """
 
     def rank(self, identity: str, hardware: Hardware) -> tuple[int, ...] | None:
-        """With no compiler installed: how new `identity` is, or None if the hardware cannot load its output."""
+        """With no compiler installed: how new `identity` is, or None if its output is of no use here."""
         return None
 
     @abstractmethod

@@ -8,17 +8,16 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from ex_jit.compiler.directives import COMMENT, LITERAL
+from ex_jit.compiler.lexer import without_comments
 from ex_jit.compiler.names import blank_template_arguments, split_list
 
-_COMMENT_OR_LITERAL = re.compile(COMMENT + b"|" + LITERAL, re.DOTALL)
 _DIRECTIVE = re.compile(r"^[ \t]*#(?:.*\\\n)*.*", re.MULTILINE)
 _KERNEL_MACRO = re.compile(r"#[ \t]*define[ \t]+(\w+)[ \t].*__global__[^;{\n]*$", re.MULTILINE)
-_MAY_DECLARE = re.compile(
-    r"__global__|(?:__device__|__constant__|__managed__)[^(;{]*+(?:[;{]|(?<=__)\()|__constant__"
+_MAY_DECLARE_VARIABLE = re.compile(r"__constant__|__managed__|__device__[^(;{]{0,200}+(?:[;{]|(?<=__)\()")
+_MEMORY_SPACE = re.compile(r"\b__(?:device|constant)__\b")
+_NOT_A_VARIABLE = re.compile(
+    r"\b(?:template|extern(?!\s*\")|typedef|using|operator|__shared__|__managed__|constexpr)\b"
 )
-_MEMORY_SPACE = re.compile(r"\b__(?:device|constant|managed)__\b")
-_NOT_A_VARIABLE = re.compile(r"\b(?:template|extern(?!\s*\")|typedef|using|operator|__shared__|constexpr)\b")
 _ATTRIBUTE = re.compile(
     r"\b(?:__launch_bounds__|__cluster_dims__|__maxnreg__|__attribute__|__align__|alignas|noexcept|decltype)"
     r"\s*\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)|\[\[.*?\]\]"
@@ -36,7 +35,7 @@ class Function(NamedTuple):
 
 class Declarations:
     def __init__(self, files: Mapping[str, bytes]) -> None:
-        self.code = {name: _without_comments_and_strings(text) for name, text in files.items()}
+        self.code = {name: without_comments(text, lambda _: b'""') for name, text in files.items()}
         self.functions: list[Function] = []
         self.variables: list[str] = []
         self.namespaces = {""}
@@ -44,13 +43,13 @@ class Declarations:
         markers = ["__global__", *(name for code in marked for name in _KERNEL_MACRO.findall(code))]
         self._kernel_marker = re.compile(rf"\b(?:{'|'.join(markers)})\b")
         for code in self.code.values():
-            if _MAY_DECLARE.search(code) or self._kernel_marker.search(code):
+            if any(marker in code for marker in markers) or _MAY_DECLARE_VARIABLE.search(code):
                 for scope, statement, has_body in _statements(_DIRECTIVE.sub("", code)):
                     self._add(scope, statement, has_body)
 
     @property
     def kernels(self) -> list[str]:
-        """The non-template kernels whose address can be taken without a cast."""
+        """Those that are not templates."""
         names = [function.name for function in self.functions if not function.is_template]
         return list(dict.fromkeys(names))
 
@@ -95,15 +94,8 @@ class Declarations:
                     self.variables.append(scope + name[1])
 
 
-def _without_comments_and_strings(text: bytes) -> str:
-    def replace(match: re.Match[bytes]) -> bytes:
-        return b" " if match[0].startswith(b"/") else b'""'
-
-    return _COMMENT_OR_LITERAL.sub(replace, text).decode(errors="replace")
-
-
 def _statements(code: str) -> Iterator[tuple[str, str, bool]]:
-    """What stands before each `;` or `{` at namespace scope, with its namespace and whether a body follows."""
+    """What stands before each `;` or `{` at namespace scope: its namespace, text, and if a body follows."""
     scopes = [""]
     start = depth = 0
     for match in re.finditer(r"\{\s*\}(?=\s*[,)])|[{};]", code):
@@ -121,6 +113,7 @@ def _statements(code: str) -> Iterator[tuple[str, str, bool]]:
             )
             if mark == "{" and opener:
                 scopes.append(scopes[-1] + (f"{opener[2]}::" if opener[2] and not opener[1] else ""))
+                yield scopes[-1], "", False
             else:
                 depth = int(mark == "{")
                 yield scopes[-1], statement, mark == "{"

@@ -15,6 +15,7 @@ _ERROR = re.compile(
 )
 _NOISE = re.compile(
     r"Remark: The warnings|ptxas (?:info| +\.)|\d+ .*errors? detected|Compilation terminated"
+    r"|Error limit reached"
     r"|nvrtc: warning: Architectures prior to"
 )
 _USAGE = re.compile(r"Compiling entry function '([^']+)'(.*?Used (\d+) registers[^\n]*)", re.DOTALL)

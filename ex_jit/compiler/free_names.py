@@ -34,9 +34,9 @@ HOST_HEADERS = (
 )
 
 
-def guess(code: str, defines: Iterable[str]) -> set[str]:
+def guess(code: str) -> set[str]:
     """The names that `code` seems to need."""
-    used = among(re.findall(r"\w+", code)).difference(defines)
+    used = among(re.findall(r"\w+", code))
     return {name for name in used if not _seems_defined(name, code)}
 
 

@@ -7,6 +7,7 @@ found is left for the compiler to find in its toolkit, whose version stands for 
 
 import errno
 import os
+import stat
 from collections import deque
 
 from ex_jit.compiler.contract import Snapshot, Source
@@ -16,12 +17,13 @@ from ex_jit.errors import CompileError
 
 MAX_DEPTH = 200
 MAX_HEADERS = 10_000
+MAX_COMPUTED_INCLUDES = 1000
 MAX_TOTAL_BYTES = 256 << 20
 
 # Put before a name that was not found, so that the compiler cannot find it either.
 ABSENT = "absent:"
 
-_NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP, 0)
+_NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.EISDIR)
 _PATH_OPTIONS = {
     "-I": "folder",
     "--include-path": "folder",
@@ -40,6 +42,13 @@ class File:
     def __init__(self, name: str, text: bytes, folder: str | None, root: int, depth: int) -> None:
         self.name, self.text, self.folder, self.root, self.depth = name, text, folder, root, depth
 
+    def beside(self, spelling: str) -> str:
+        return self.name[: self.name.rfind("/") + 1] + spelling
+
+
+class _IsALink(Exception):
+    pass
+
 
 class IncludeWalk:
     def __init__(self, source: Source, main: str, text: bytes) -> None:
@@ -49,9 +58,10 @@ class IncludeWalk:
         self._in_memory = {os.path.normpath(name): text for name, text in source.headers.items()}
         self._main = File(main, text, source.path and os.path.dirname(source.path), -1, 0)
         self._files = {main: self._main}
-        # By path on disk, or by name in `headers`; None where there is no such file.
-        self._seen: dict[tuple[str, str], File | None] = {}
-        self._real_folders: dict[str, str] = {}
+        self._by_name: dict[str, File] = {}
+        # In these two, None stands for one that is not there.
+        self._by_path: dict[str, File | None] = {}
+        self._real_folders: dict[str, str | None] = {"": ""}
         self._total_bytes = len(text)
         self._pending = deque([self._main])
         self._inputs: dict[str, str] = {}
@@ -59,7 +69,7 @@ class IncludeWalk:
         self._computed: list[tuple[File, Site, bytes]] = []
         self._aliases: dict[str, str] = {}
         if source.path is not None:
-            self._seen["disk", os.path.realpath(source.path)] = self._main
+            self._by_path[os.path.realpath(source.path)] = self._main
 
     def snapshot(self, inputs: dict[str, str]) -> Snapshot:
         pre_includes = tuple(map(self._pre_include, self._pre_includes))
@@ -89,7 +99,9 @@ class IncludeWalk:
     def _pre_include(self, path: str) -> str:
         found = (
             self._from_memory(path, self._main)
-            or self._from_disk(self._source.directory, path, os.path.basename(path), -1, self._main)
+            or self._from_disk(
+                os.path.join(self._source.directory, path), os.path.basename(path), -1, self._main
+            )
             or self._find(f'"{path}"', self._main)
         )
         return _spell(found, path)
@@ -101,6 +113,8 @@ class IncludeWalk:
         for site in find_sites(text):
             if site.operand is None:
                 self._computed.append((file, site, text))
+                if len(self._computed) > MAX_COMPUTED_INCLUDES:
+                    raise self._too_many(f"{MAX_COMPUTED_INCLUDES:,} includes that a macro names", file)
                 self._lookups.append("")
                 continue
             spelling = site.operand[1:-1]
@@ -136,63 +150,68 @@ class IncludeWalk:
     def _find(self, operand: str, includer: File, is_next: bool = False) -> File | None:
         spelling = operand[1:-1]
         is_quoted = operand[0] == '"' and not is_next
-        beside = os.path.join(os.path.dirname(includer.name), spelling)
         if self._in_memory and not is_next:
-            if is_quoted and includer.folder is None and (found := self._from_memory(beside, includer)):
-                return found
-            if found := self._from_memory(spelling, includer):
-                return found
+            is_beside = is_quoted and includer.folder is None
+            for name in (includer.beside(spelling), spelling) if is_beside else (spelling,):
+                if found := self._from_memory(name, includer):
+                    return found
         if spelling.startswith("/"):
-            return self._from_disk("/", spelling, os.path.basename(spelling), -1, includer)
-
-        places = [(root, spelling, index) for index, root in enumerate(self._roots)]
-        if is_next:
-            del places[: includer.root + 1]
+            return self._from_disk(spelling, os.path.basename(spelling), -1, includer)
         if is_quoted and includer.folder is not None:
-            places.insert(0, (includer.folder, beside, includer.root))
-        if is_quoted and self._main.folder is not None:
-            places.append((self._main.folder, spelling, -1))
-        for folder, name, root in places:
-            if found := self._from_disk(folder, spelling, name, root, includer):
+            path = f"{includer.folder}/{spelling}"
+            if found := self._from_disk(path, includer.beside(spelling), includer.root, includer):
                 return found
+        for root in range(includer.root + 1 if is_next else 0, len(self._roots)):
+            if found := self._from_disk(f"{self._roots[root]}/{spelling}", spelling, root, includer):
+                return found
+        if is_quoted and self._main.folder is not None:
+            return self._from_disk(f"{self._main.folder}/{spelling}", spelling, -1, includer)
         return None
 
     def _from_memory(self, spelling: str, includer: File) -> File | None:
         name = os.path.normpath(spelling)
-        if name in self._in_memory and ("memory", name) not in self._seen:
+        if name in self._in_memory and name not in self._by_name:
             text = encode_text(self._in_memory[name], f"The header {name}")
-            self._seen["memory", name] = self._add(name, text, None, -1, includer)
-        return self._seen.get(("memory", name))
+            self._by_name[name] = self._add(name, text, None, -1, includer)
+        return self._by_name.get(name)
 
-    def _from_disk(self, folder: str, spelling: str, name: str, root: int, includer: File) -> File | None:
-        folder, base = os.path.split(os.path.join(folder, spelling))
-        if folder not in self._real_folders:
-            self._real_folders[folder] = os.path.realpath(folder) if os.path.isdir(folder) else ""
-        if not (folder := self._real_folders[folder]):
+    def _from_disk(self, path: str, name: str, root: int, includer: File) -> File | None:
+        """One file under several paths must stay one file, for `#pragma once`."""
+        folder, _, base = path.rpartition("/")
+        if path.count("/") > MAX_DEPTH or (real_folder := self._real_folder(folder)) is None:
             return None
-        path = f"{folder}/{base}"
-        if ("disk", path) not in self._seen:
-            # One file under two paths must stay one file, for `#pragma once`.
-            real = os.path.realpath(path) if os.path.islink(path) else path
-            if ("disk", real) not in self._seen:
-                text = _read_header(real, name)
-                found = None if text is None else self._add(name, text, folder, root, includer)
-                self._seen["disk", real] = found
-            self._seen["disk", path] = self._seen["disk", real]
-        return self._seen["disk", path]
+        path = real = f"{real_folder}/{base}"
+        if path not in self._by_path:
+            try:
+                text = _read_header(path, name)
+            except _IsALink:
+                real = os.path.realpath(path)
+                text = None if real in self._by_path or os.path.islink(real) else _read_header(real, name)
+            if text is not None:
+                self._by_path[real] = self._add(name, text, real_folder, root, includer)
+            self._by_path[path] = self._by_path.get(real)
+        return self._by_path[path]
+
+    def _real_folder(self, folder: str) -> str | None:
+        """`os.path.realpath`, sharing the work among the many folders that begin alike."""
+        if folder not in self._real_folders:
+            parent, _, base = folder.rpartition("/")
+            real = self._real_folder(parent)
+            if real is not None and base == "..":
+                real = real.rpartition("/")[0]
+            elif real is not None and base not in ("", "."):
+                real = _as_real_folder(f"{real}/{base}")
+            self._real_folders[folder] = real
+        return self._real_folders[folder]
 
     def _add(self, name: str, text: bytes, folder: str | None, root: int, includer: File) -> File:
         self._total_bytes += len(text)
-        for amount, limit, what in (
-            (includer.depth + 1, MAX_DEPTH, "levels of nested includes (the depth limit)"),
-            (len(self._files), MAX_HEADERS, "headers (the count limit)"),
-            (self._total_bytes, MAX_TOTAL_BYTES, "bytes of headers (the size limit)"),
-        ):
-            if amount > limit:
-                raise CompileError(
-                    f"{self._source.name} reaches more than {limit:,} {what}, at {name} in {includer.name}. "
-                    "Include only the headers that its kernels need."
-                )
+        if includer.depth >= MAX_DEPTH:
+            raise self._too_many(f"an include depth of {MAX_DEPTH}", includer)
+        if len(self._files) > MAX_HEADERS:
+            raise self._too_many(f"{MAX_HEADERS:,} headers", includer)
+        if self._total_bytes > MAX_TOTAL_BYTES:
+            raise self._too_many(f"{MAX_TOTAL_BYTES >> 20} MiB of source in all", includer)
 
         unique = plain = safe_name(name)
         copies = 1
@@ -204,20 +223,38 @@ class IncludeWalk:
         self._pending.append(file)
         return file
 
+    def _too_many(self, limit: str, includer: File) -> CompileError:
+        return CompileError(
+            f"{self._source.name} passes the limit of {limit}, at an include in {includer.name}. "
+            "Include only the headers that its kernels need."
+        )
+
 
 def _read_header(path: str, name: str) -> bytes | None:
     """A header that cannot be used becomes an `#error`, since its include may lie under a false `#if`."""
     try:
-        return clean_text(read_file(path), name)
+        return clean_text(read_file(path, os.O_NOFOLLOW), name)
     except ValueError:
         return None
     except OSError as error:
+        if error.errno == errno.ELOOP:
+            raise _IsALink from None
         if error.errno in _NOT_THERE:
             return None
         problem = f"Cannot read {name}: {error.strerror}. Make it readable."
     except CompileError as error:
         problem = str(error).replace(path, name)
     return f'#error "{problem}"\n'.encode(errors="replace")
+
+
+def _as_real_folder(path: str) -> str | None:
+    try:
+        mode = os.lstat(path).st_mode
+    except (OSError, ValueError):
+        return None
+    if stat.S_ISLNK(mode) and os.path.isdir(path):
+        return os.path.realpath(path).rstrip("/")
+    return path if stat.S_ISDIR(mode) else None
 
 
 def _spell(found: File | None, spelling: str) -> str:

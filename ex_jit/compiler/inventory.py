@@ -28,7 +28,7 @@ class Inventory:
             self._probes += [Probe(name, f"&::{name}") for name in declared.kernels]
         else:
             self._probes.append(Probe(job.instantiation, "&" + " ".join(job.instantiation.split())))
-        self._tried = {probe.address for probe in self._probes}
+        self._tried = {probe.key for probe in self._probes}
         self._failed_passes = 0
 
     def expressions(self) -> list[str]:
@@ -44,7 +44,7 @@ class Inventory:
         self._failed_passes += 1
         if failed and self._failed_passes == _MAX_FAILED_PASSES:
             # NVRTC reports only so many errors at a time. The PTX will tell which guesses were right.
-            self._tried -= {probe.address for probe in self._probes if probe not in failed}
+            self._tried -= {probe.key for probe in self._probes if probe not in failed}
             failed = [probe for probe in self._probes if probe.name != self._job.instantiation]
         self._probes = [probe for probe in self._probes if probe not in failed]
         return bool(failed)
@@ -52,9 +52,9 @@ class Inventory:
     def is_complete(self, code: str, lowered: Mapping[str, str]) -> bool:
         """Whether all that the PTX holds is described. If not, the next pass will ask about the rest."""
         split = [probe for probe in self._probes if probe.split_if_too_long(lowered)]
-        known = {lowered[probe.address] for probe in self._probes}
+        known = {probe.symbol(lowered) for probe in self._probes}
         candidates = [
-            Probe(name, f"&::{name}", is_variable=True)
+            Probe(name, f"&::{name}", is_variable=True, symbol=variable.symbol)
             for name, variable in self._own_variables(code).items()
             if variable.symbol not in known
         ]
@@ -62,14 +62,14 @@ class Inventory:
             for kernel in ptx.kernels(code):
                 if kernel.symbol not in known:
                     candidates += self._probes_for(kernel.symbol)
-        new = [probe for probe in candidates if probe.address not in self._tried]
-        self._tried |= {probe.address for probe in new}
+        new = [probe for probe in candidates if probe.key not in self._tried]
+        self._tried |= {probe.key for probe in new}
         self._probes += new
         return not new and not split
 
     def kernels(self, code: str, lowered: Mapping[str, str]) -> dict[str, EntryPoint]:
         """In source order."""
-        probes = {lowered[probe.address]: probe for probe in self._probes if not probe.is_variable}
+        probes = {probe.symbol(lowered): probe for probe in self._probes if not probe.is_variable}
         places = _include_places(self._job.snapshot)
         found = sorted(ptx.kernels(code), key=lambda kernel: (*places.get(kernel.file, ()), kernel.line))
         overload_names = kernel_names(kernel.symbol for kernel in found)
@@ -91,7 +91,7 @@ class Inventory:
         return self._own_variables(code) | {
             probe.name: probe.variable(lowered)
             for probe in self._probes
-            if probe.is_variable and lowered[probe.address] in defined
+            if probe.is_variable and probe.symbol(lowered) in defined
         }
 
     def may_have_templates(self) -> bool:

@@ -7,12 +7,13 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ex_jit.compiler.directives import COMMENT, LITERAL, Site
+from ex_jit.compiler.directives import Site
+from ex_jit.compiler.lexer import without_comments
 from ex_jit.errors import CompileError
 
-MAX_STEPS = 200_000
+MAX_STEPS = 50_000
+_MAX_OPERAND = 1024
 
-_COMMENT_OR_LITERAL = re.compile(COMMENT + b"|" + LITERAL, re.DOTALL)
 _DEFINE = re.compile(r"^[ \t]*(?:#|%:)[ \t]*define[ \t]+(\w+)(\([^()\n]*\))?(.*)", re.MULTILINE)
 _TOKEN = re.compile(r'(\s*)("(?:[^"\\]|\\.)*"|\w+|##|\S)')
 _ARCH_VALUES = [str(number * 10) for number in range(70, 130)]
@@ -41,7 +42,7 @@ class Macros:
         joined = re.sub(r"(?m)^(-D|--define-macro)\n", r"\1", "\n".join(options))
         for name, value in re.findall(r"(?m)^(?:-D|--define-macro)[= ]*([^=\n]+)(=.*)?", joined):
             lines.append(f"#define {name} {value[1:] if value else 1}")
-        lines += [_without_comments(text) for text in texts if b"define" in text]
+        lines += [_logical_lines(text) for text in texts if b"define" in text]
 
         self._definitions: dict[str, dict[_Definition, None]] = {}
         for name, parameters, body in _DEFINE.findall("\n".join(lines)):
@@ -52,7 +53,7 @@ class Macros:
 
     @staticmethod
     def operand_at(text: bytes, site: Site) -> str:
-        line = _without_comments(text[site.end : site.end + 4096]).partition("\n")[0]
+        line = _logical_lines(text[site.end : site.end + _MAX_OPERAND]).partition("\n")[0]
         return _up_to_closing(line) if site.is_test else line
 
     @staticmethod
@@ -81,8 +82,8 @@ class Macros:
                 choices += [chosen | {macro: choice} for choice in (None, *self._definitions[macro])]
             except RecursionError:
                 raise CompileError(
-                    f"The macros of `#include {expression.strip()[:80]}` in {file_name} can expand in too many "
-                    "ways to follow. Name the header more directly."
+                    f"The macros of `#include {expression.strip()[:80]}` in {file_name} can expand in "
+                    "too many ways to follow. Name the header more directly."
                 ) from None
             else:
                 if match := re.match(r'"[^"]+"|<[^>]+>', text):
@@ -173,11 +174,8 @@ def _spell(tokens: list[_Token]) -> str:
     return "".join(" " * token.spaced + token.text for token in tokens).strip()
 
 
-def _without_comments(text: bytes) -> str:
-    def replace(match: re.Match[bytes]) -> bytes:
-        return b" " if match[0].startswith(b"/") else match[0]
-
-    return _COMMENT_OR_LITERAL.sub(replace, text.replace(b"\\\n", b"")).decode(errors="replace")
+def _logical_lines(text: bytes) -> str:
+    return without_comments(text.replace(b"\\\n", b""))
 
 
 def _up_to_closing(text: str) -> str:

@@ -29,7 +29,9 @@ def parts_of_library(path: str) -> Parts:
 
 
 def _read_version(library: str) -> str:
-    """From the banner that NVRTC puts in its PTX, since `nvrtcVersion` leaves out the patch level."""
+    """From the file's name, or the banner that NVRTC puts in its PTX. `nvrtcVersion` has no patch level."""
+    if os.path.isfile(library) and (named := re.search(r"\.so\.(\d+\.\d+\.\d+)$", library)):
+        return named[1]
     try:
         with open(library, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as image:
             # It lies near the end of a file of 100 MB.

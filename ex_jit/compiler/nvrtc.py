@@ -1,6 +1,8 @@
 """The compiler for CUDA C++. A cache hit needs only this module; the rest is imported by a miss."""
 
-from ex_jit.compiler.contract import Compiler, Job
+from ex_jit import settings
+from ex_jit.compiler.contract import Compiler, Job, Source
+from ex_jit.compiler.reader import PREBUILT_SUFFIXES
 from ex_jit.compiler.toolkit import find_toolkit, version_numbers
 from ex_jit.errors import DeviceError
 from ex_jit.hardware import Hardware, parse_arch
@@ -9,7 +11,11 @@ from ex_jit.program import Program
 
 class NvrtcCompiler(Compiler):
     language = "CUDA C++"
-    suffixes = (".cu", ".cuh", ".cpp", ".cc", ".cxx", ".c", ".h", ".hpp")
+    suffixes = (".cu", *PREBUILT_SUFFIXES)
+
+    def accepts(self, source: Source) -> bool:
+        """People keep kernels in .cuh, .cpp, .inl and more, and a string's name is free text."""
+        return source.suffix != ".cl"
 
     def target(self, job: Job) -> str:
         number, form = parse_arch(job.hardware.arch)
@@ -40,7 +46,8 @@ class NvrtcCompiler(Compiler):
         if not identity.startswith("NVRTC "):
             return None
         version = version_numbers(identity.removeprefix("NVRTC ").partition(",")[0])
-        return version if _driver_loads(version, hardware) else None
+        is_wanted = bool(version) and settings.nvrtc() in (None, str(version[0]))
+        return version if is_wanted and _driver_loads(version, hardware) else None
 
     def compile(self, job: Job) -> Program:
         from ex_jit.compiler.pool import start_worker_early

@@ -1,7 +1,8 @@
 """Turns the options that people give nvcc into NVRTC's."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from ex_jit.errors import CompileError
 
@@ -10,10 +11,13 @@ _HOST_OPTIONS = {
     *("Xcompiler", "compiler-options", "Xlinker", "linker-options", "ccbin", "compiler-bindir", "Xfatbin"),
     *("x", "o", "output-file", "l", "L", "t", "threads", "cudart", "default-stream", "Xcudafe", "optimize"),
 }
+_MACRO_OPTIONS = {"D", "define-macro", "U", "undefine-macro"}
+_BUILT_IN_HEADERS_MACROS = r"NDEBUG\b|_|CUDA_"
 _TAKE_A_VALUE = {
     *_TARGET_OPTIONS,
     *_HOST_OPTIONS,
-    *("D", "define-macro", "U", "undefine-macro", "std", "Xptxas", "ptxas-options", "maxrregcount", "Werror"),
+    *_MACRO_OPTIONS,
+    *("std", "Xptxas", "ptxas-options", "maxrregcount", "Werror"),
     *("diag-suppress", "diag-error", "diag-warn", "ftz", "fmad", "prec-div", "prec-sqrt", "dopt"),
     *("rdc", "relocatable-device-code"),
 }
@@ -50,12 +54,26 @@ def requested_form(options: Sequence[str], number: int) -> str | None:
     return None
 
 
-def translate(options: Sequence[str]) -> tuple[list[str], list[str]]:
-    """NVRTC's options, and a note on each that was changed. Unknown ones are left for NVRTC to judge."""
-    kept, notes = [], []
-    for flag, name, value in _parse(options):
+class Translation(NamedTuple):
+    """NVRTC's options, the directives that stand for `-D` and `-U`, and a note on each change."""
+
+    options: list[str]
+    directives: str
+    notes: list[str]
+
+
+def translate(defines: Mapping[str, str], options: Sequence[str]) -> Translation:
+    """Unknown options are left for NVRTC to judge.
+
+    A macro given as an option also applies to NVRTC's built-in header, which one named `T` would break. So
+    only those meant for that header stay options.
+    """
+    kept, directives, notes = [], [], []
+    for flag, name, value in _parse([*(f"-D{name}={value}" for name, value in defines.items()), *options]):
         option = flag if value is None else f"{flag}={value}"
-        if reason := next((reason for pattern, reason in _DROPPED if re.fullmatch(pattern, name)), None):
+        if name in _MACRO_OPTIONS and value and not re.match(_BUILT_IN_HEADERS_MACROS, value):
+            directives.append(_directive(value, is_definition=name in ("D", "define-macro")))
+        elif reason := next((reason for pattern, reason in _DROPPED if re.fullmatch(pattern, name)), None):
             notes.append(f"note: the option {option} was dropped: {reason}.")
         elif name == "std" and value:
             dialect = value.replace("gnu++", "c++")
@@ -70,7 +88,15 @@ def translate(options: Sequence[str]) -> tuple[list[str], list[str]]:
             notes.append(f"note: the option {option} was translated to --use_fast_math.")
         else:
             kept.append(option)
-    return kept, notes
+    return Translation(kept, "".join(directives), notes)
+
+
+def _directive(text: str, is_definition: bool) -> str:
+    head, equals, body = text.partition("=")
+    if not (name := re.fullmatch(r"([^\W\d]\w*)(\(.*\))?", head.strip())):
+        raise CompileError(f"The define {head!r} is not a macro name. Use letters, digits and underscores.")
+    body = body.replace("\\\n", "").replace("\n", " ") if equals else "1"
+    return f"#undef {name[1]}\n" + (f"#define {name[0]} {body}\n\n" if is_definition else "")
 
 
 def _parse(options: Sequence[str]) -> Iterator[tuple[str, str, str | None]]:

@@ -57,12 +57,16 @@ _NAMED_TYPES = {
 
 
 class Probe:
-    """The questions about one kernel or variable, whose address is the C++ expression `address`."""
+    """The questions about one kernel or variable, whose address is the C++ expression `address`.
 
-    def __init__(self, name: str, address: str, *, is_variable: bool = False) -> None:
+    With a `symbol`, that is not asked for: NVRTC does not tell the symbol of a `__managed__` variable.
+    """
+
+    def __init__(self, name: str, address: str, *, is_variable: bool = False, symbol: str = "") -> None:
         self.name = name
-        self.address = address
         self.is_variable = is_variable
+        self.key = (address, symbol)
+        self._address, self._symbol = address, symbol
         # A variable is described as the parameter of a function that takes its address.
         self._function = f"void (*)(decltype({address}))" if is_variable else f"decltype({address})"
         self._facts = f"&__ex_jit_answer<__ex_jit_facts<{self._function}>::__list>"
@@ -71,7 +75,10 @@ class Probe:
 
     @property
     def expressions(self) -> list[str]:
-        return [self.address, self._facts, *self._types]
+        return [self._facts, *self._types] + ([] if self._symbol else [self._address])
+
+    def symbol(self, lowered: Mapping[str, str]) -> str:
+        return self._symbol or lowered[self._address]
 
     def split_if_too_long(self, lowered: Mapping[str, str]) -> bool:
         """Where the types are too long to demangle together, ask for each alone, in another pass."""
@@ -79,7 +86,7 @@ class Probe:
             return False
         self._is_split = True
         self._types = [
-            f"&__ex_jit_answer<__ex_jit_nth<{index}, {self._function}>::__function>"
+            f"&__ex_jit_answer<__ex_jit_nth<{index:#06x}, {self._function}>::__first>"
             for index in range(len(self._numbers(lowered)))
         ]
         return True
@@ -95,7 +102,7 @@ class Probe:
 
     def variable(self, lowered: Mapping[str, str]) -> Variable:
         (pointer,) = self.parameters(lowered)
-        symbol = lowered[self.address]
+        symbol = self.symbol(lowered)
         if pointer.dtype is None:
             return Variable(symbol=symbol, shape=(pointer.pointee_size,))
         extents = re.search(r"\*\)((?:\[\d+\])+)", blank_template_arguments(pointer.type))

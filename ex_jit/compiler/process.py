@@ -42,7 +42,7 @@ class Worker:
         self._descriptors = [self._requests, self._replies, self._errors]
         ends = (request_end, reply_end, error_end)
         try:
-            # Its own process group keeps a terminal's Ctrl-C away from it: the caller decides what that means.
+            # In a process group of its own it misses a terminal's Ctrl-C, whose meaning is up to the caller.
             self.pid = os.posix_spawn(
                 sys.executable,
                 [sys.executable, "-S", "-P", _SCRIPT, library, str(os.getpid())],

@@ -1,5 +1,6 @@
 """Reads a source into a snapshot. Every cache hit runs this, so what few sources need is imported late."""
 
+import errno
 import os
 import stat
 from _blake2 import blake2b  # What hashlib exports, without the milliseconds it takes to load OpenSSL.
@@ -15,7 +16,7 @@ _UNSAFE_IN_NAME = str.maketrans(dict.fromkeys('<>"\\\n\r\0', "_"))
 
 
 def read_snapshot(source: Source) -> Snapshot:
-    main = safe_name(os.path.basename(source.name))
+    main = safe_name(os.path.basename(source.name).strip("<>"))
     text = _read_main(source)
     inputs = {"name": main, "source": digest(text)}
     for name, value in sorted(source.defines.items()):
@@ -36,8 +37,12 @@ def digest(data: bytes) -> str:
 
 def safe_name(path: str) -> str:
     """A relative name for `path` that stays inside whatever folder it is put in."""
-    parts = [part for part in os.path.normpath(path).split("/") if part not in ("", ".", "..")]
-    return "/".join(parts).translate(_UNSAFE_IN_NAME).encode(errors="replace").decode() or "source"
+    name = os.path.normpath(path).lstrip("/")
+    while name.startswith("../"):
+        name = name[3:]
+    if not name.replace("/", "_").replace(".", "_").isidentifier():
+        name = name.translate(_UNSAFE_IN_NAME).encode(errors="replace").decode()
+    return name if name.strip(".") else "source"
 
 
 def read_file(path: str, flags: int = 0) -> bytes:
@@ -46,10 +51,14 @@ def read_file(path: str, flags: int = 0) -> bytes:
     try:
         status = os.fstat(descriptor)
         if not stat.S_ISREG(status.st_mode):
-            raise IsADirectoryError(0, "It is a folder or a device, not a file")
+            raise OSError(errno.EISDIR, "It is a folder or a device, not a file")
         check_size(status.st_size, path)
-        with open(descriptor, "rb", buffering=0, closefd=False) as file:
-            return file.readall()
+        data = os.read(descriptor, status.st_size + 1)
+        if len(data) != status.st_size:
+            # It is being written, or its file system reads in pieces.
+            with open(descriptor, "rb", closefd=False) as file:
+                data += file.read(MAX_FILE_BYTES)
+        return data
     finally:
         os.close(descriptor)
 
@@ -99,6 +108,8 @@ def _read_main(source: Source) -> bytes:
             raise CompileError(
                 f"Cannot read {shown}: {reason}. Name a source file that you can read."
             ) from None
+        if source.suffix == ".ptx" and b"\0" not in data.rstrip(b"\0"):
+            data = data.rstrip(b"\0")  # As it comes from nvrtcGetPTX.
         if source.suffix != ".cubin":
             data = clean_text(data, shown)
     if not data or data.isspace():

@@ -17,12 +17,12 @@ from ex_jit.compiler.contract import Job
 from ex_jit.compiler.free_names import HOST_HEADERS, SHIMS
 from ex_jit.compiler.reader import digest
 from ex_jit.compiler.toolkit import Toolkit
-from ex_jit.errors import CompileError
 
-# The folder that worker.py works in, which NVRTC puts before every file name.
-_WORKING_DIRECTORY = "/proc/sys/"
-_PROGRAM_NAME = "ex_jit.cu"
-_FREE_NAMES = "ex_jit/free_names.h"
+PROGRAM_NAME = "ex_jit.cu"
+_PRELUDE = "ex_jit/prelude.h"
+# The symbols of static things hold the name of the first external definition, or the random seed where a
+# precompiled header hides that. Making the two the same makes the code the same either way.
+_UNIT_ID = "ec0dac0d"
 
 _HOST_INCLUDE = re.compile(rf'include[ \t]*[<"]({"|".join(HOST_HEADERS)})[>"]'.encode())
 _CCCL_FOLDERS = ("cub/", "cuda/", "thrust/", "nv/")
@@ -52,9 +52,11 @@ class Request:
         for text in snapshot.files.values():
             for header in _HOST_INCLUDE.findall(text):
                 self._headers.setdefault(header, b"\n")
-        self._headers[_FREE_NAMES.encode()] = before.encode()
+        self._headers[_PRELUDE.encode()] = f'extern "C" __device__ void {_UNIT_ID}() {{}}\n{before}'.encode(
+            errors="replace"
+        )
 
-        included = [probe.HEADER, _FREE_NAMES, *snapshot.pre_includes, f"./{snapshot.main}"]
+        included = [probe.HEADER, _PRELUDE, *snapshot.pre_includes, f"./{snapshot.main}"]
         # A precompiled header ends at the first declaration, so `after` may vary.
         self._prefix = "".join(f"#include <{name}>\n" for name in included) + "struct __ex_jit_end;\n"
         self._after = after
@@ -75,7 +77,7 @@ class Request:
             name = f"ex-jit-{os.urandom(8).hex()}"
             self._pch_folders = [os.path.join(folder, name) for folder in _temporary_folders()]
         return {
-            "name": _PROGRAM_NAME.encode(),
+            "name": PROGRAM_NAME.encode(),
             "source": (self._prefix + self._after).encode(),
             "headers": self._headers,
             "options": self._options,
@@ -97,11 +99,11 @@ class Request:
                 os.rmdir(folder)
 
 
-def relocate_ptx(text: str, short_paths: Mapping[str, str]) -> str:
+def relocate_ptx(text: str, directory: str, short_paths: Mapping[str, str]) -> str:
     """Name each file of the line table as the user does, with no time stamp."""
 
     def relocate(match: re.Match[str]) -> str:
-        name = match[3].removeprefix(_WORKING_DIRECTORY).removeprefix("./")
+        name = match[3].removeprefix(f"{directory}/").removeprefix("./")
         for folder, short in short_paths.items():
             name = name.replace(folder, short)
         return f'{match[1]}{name}"'
@@ -110,21 +112,18 @@ def relocate_ptx(text: str, short_paths: Mapping[str, str]) -> str:
 
 
 def _options(job: Job, toolkit: Toolkit, target: str, given: Sequence[str]) -> list[str]:
-    options = [f"--gpu-architecture={target}", "--ptxas-options=-v", "--device-int128"]
+    options = [f"--gpu-architecture={target}", "--ptxas-options=-v"]
+    if any(b"int128" in text for text in job.snapshot.files.values()):
+        options.append("--device-int128")
     if not {"-G", "--device-debug"}.intersection(given):
         options.append("--generate-line-info")
     if toolkit.release >= (12, 9):
         # NVRTC's own cache would start CUDA, and its random symbol names would differ from run to run.
-        options += ["--no-cache", "--frandom-seed=0"]
+        options += ["--no-cache", f"--frandom-seed=0x{_UNIT_ID}"]
     # NVRTC refuses an option that is given twice.
     names = {option.lstrip("-").partition("=")[0] for option in given}
     options = [option for option in options if "ptxas" in option or option[2:].partition("=")[0] not in names]
-    options += [f"-I{folder}" for folder in (SHIMS, *toolkit.include_folders)]
-    for name, value in job.snapshot.source.defines.items():
-        if "\0" in name + value:
-            raise CompileError(f"The define {name!r} holds a NUL character. Remove it.")
-        options.append(f"-D{name}={value}".replace("\\\n", "").replace("\n", " "))
-    return [*options, *given]
+    return [*options, *(f"-I{folder}" for folder in (SHIMS, *toolkit.include_folders)), *given]
 
 
 def _temporary_folders() -> list[str]:

@@ -8,7 +8,7 @@ from ex_jit import settings
 from ex_jit.errors import CompileError
 
 # Stands for the shims, the probe and the way NVRTC is called. Raise it when they change what is compiled.
-REVISION = 3
+REVISION = 5
 
 # For each CUDA major, in order of preference: the wheel of each part, and its place under nvidia/.
 LAYOUTS = {

@@ -21,9 +21,9 @@ IDLE_SECONDS = 120
 KEPT_PRECOMPILED_HEADERS = 2
 PCH_HEAP_EXHAUSTED = 14
 
-# NVRTC searches the working directory for headers and writes its path into line tables. This one has no
-# headers and is the same everywhere.
-WORKING_DIRECTORY = "/proc/sys"
+# NVRTC searches the working directory for headers and writes its path into line tables. The first of these
+# that exists is taken: they have no headers, and are the same everywhere.
+WORKING_DIRECTORIES = ("/proc/sys", "/sys", "/dev")
 
 
 class Nvrtc:
@@ -105,6 +105,13 @@ class PrecompiledHeaders:
         self.folder_in_use: str | None = None
 
     def compile(self, request: "dict[str, Any]") -> "dict[str, Any]":
+        result = self._compile_with_pch(request)
+        # NVRTC also needs scratch space for this. A full disk is no reason for the compile to fail.
+        if result is None or (b"catastrophic" in result["log"] and b"open source file" not in result["log"]):
+            return self._nvrtc.compile(request, [])
+        return result
+
+    def _compile_with_pch(self, request: "dict[str, Any]") -> "dict[str, Any] | None":
         key = request["pch_key"]
         if key in self.kept:
             descriptor, log = self.kept[key] = self.kept.pop(key)
@@ -116,11 +123,12 @@ class PrecompiledHeaders:
             except OSError:
                 continue
             self.folder_in_use = folder
+            os.environ["TMPDIR"] = os.path.dirname(folder)
             try:
                 return self._create(request, os.path.join(folder, "pch"))
             finally:
                 self.remove_folder()
-        return self._nvrtc.compile(request, [])
+        return None
 
     def remove_folder(self) -> None:
         if folder := self.folder_in_use:
@@ -133,9 +141,6 @@ class PrecompiledHeaders:
 
     def _create(self, request: "dict[str, Any]", path: str) -> "dict[str, Any]":
         result = self._nvrtc.compile(request, [b"--create-pch=" + os.fsencode(path), b"--pch-messages=false"])
-        if result["error"] and (os.fsencode(path) in result["log"] or b"PCH" in result["log"]):
-            # Such as a full disk, which is no reason for the compile to fail.
-            return self._nvrtc.compile(request, [])
         if result.get("pch_status") == PCH_HEAP_EXHAUSTED:
             self._keep_only(0)
             self._nvrtc.resize_pch_heap(result["pch_heap_bytes"])
@@ -170,8 +175,11 @@ def _exit_with_parent(parent: int, precompiled: PrecompiledHeaders) -> None:
 
 
 def _resident_bytes() -> int:
-    with open("/proc/self/statm", "rb") as file:
-        return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    try:
+        with open("/proc/self/statm", "rb") as file:
+            return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    except OSError:
+        return 0
 
 
 def _volunteer_for_the_oom_killer() -> None:
@@ -186,7 +194,7 @@ def main(library: str, parent: str) -> None:
     os.closerange(3, 4096)
     requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    os.chdir(WORKING_DIRECTORY)
+    os.chdir(next(filter(os.path.isdir, WORKING_DIRECTORIES)))
     _volunteer_for_the_oom_killer()
     nvrtc = Nvrtc(library)
     precompiled = PrecompiledHeaders(nvrtc)
@@ -198,7 +206,7 @@ def main(library: str, parent: str) -> None:
         _send(replies, None)
         start = time.process_time()
         result = precompiled.compile(request)
-        result["seconds"] = time.process_time() - start
+        result |= {"seconds": time.process_time() - start, "directory": os.getcwd()}
         _send(replies, result | {"pch_keys": list(precompiled.kept), "resident_bytes": _resident_bytes()})
 
 

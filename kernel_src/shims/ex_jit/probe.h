@@ -1,6 +1,6 @@
 // Describes a kernel's parameters as a list of numbers; ex_jit/compiler/probe.py reads them back.
 // This comes before the user's code, so that its macros cannot reach in. Every name is a reserved one,
-// since macros from the command line still can.
+// so that none can clash.
 // Results are enumerators, because NVRTC emits a variable for every static constant.
 #pragma once
 
@@ -76,8 +76,12 @@ template <class... _P> using __ex_jit_table = __ex_jit_numbers<
 template <class> struct __ex_jit_facts;
 template <class... _A> struct __ex_jit_facts<void (*)(_A...)> { typedef __ex_jit_table<__ex_jit_parameter<_A>...> __list; };
 
-// One parameter alone, as a function type.
-template <__ex_jit_number _Index, class> struct __ex_jit_nth;
-template <__ex_jit_number _Index, class _T, class... _A>
-struct __ex_jit_nth<_Index, void (*)(_T, _A...)> : __ex_jit_nth<_Index - 1, void (*)(_A...)> {};
-template <class _T, class... _A> struct __ex_jit_nth<0, void (*)(_T, _A...)> { typedef void (*__function)(_T); };
+// One parameter alone, as a function type. Each index builds on the one before, which is asked for first.
+template <class> struct __ex_jit_split;
+template <class _T, class... _A> struct __ex_jit_split<void (*)(_T, _A...)> {
+    typedef void (*__first)(_T);
+    typedef void (*__rest)(_A...);
+};
+template <__ex_jit_number _Index, class _F>
+struct __ex_jit_nth : __ex_jit_split<typename __ex_jit_nth<_Index - 1, _F>::__rest> {};
+template <class _F> struct __ex_jit_nth<0, _F> : __ex_jit_split<_F> {};

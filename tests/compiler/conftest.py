@@ -1,0 +1,17 @@
+import pytest
+
+from ex_jit.compiler.process import Worker
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """The result of each pass of NVRTC that the test causes."""
+    results = []
+    run = Worker.run
+
+    def recording(self, request, deadline):
+        results.append(run(self, request, deadline) | {"pid": self.pid})
+        return results[-1]
+
+    monkeypatch.setattr(Worker, "run", recording)
+    return results
