@@ -17,12 +17,13 @@ class OpenCLSlotCompactor(SlotCompactor):
     def __init__(self, hardware: ex_jit.Hardware) -> None:
         self._in_order = hardware.arch.startswith("cpu_")
         if self._in_order:
-            threads, lanes, names = 1, 1, ["compact_in_order"]
+            threads, lanes, vector_bytes = 1, 1, 64
+            names = ["compact_in_order"]
         else:
-            threads, lanes = min(256, hardware.max_threads_per_block), _GPU_LANES
+            threads, lanes, vector_bytes = min(256, hardware.max_threads_per_block), _GPU_LANES, 16
             names = ["find_sources", "stage_slots", "place_slots"]
-        self.tuning = ex_jit.Tuning(threads_per_block=threads, vec_size=16)
-        defines = {"THREADS": threads, "LANES": lanes}
+        self.tuning = ex_jit.Tuning(threads_per_block=threads, vec_size=vector_bytes)
+        defines = {"THREADS": threads, "LANES": lanes, "VECTOR": f"uint{vector_bytes // 4}"}
         module = ex_jit.Module(Path(__file__).with_name("slot_compactor.cl"), defines=defines)
         self.variants = {(): [module.kernel(name) for name in names]}
 

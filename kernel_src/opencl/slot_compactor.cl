@@ -4,7 +4,7 @@
 
 // Slots lie at any address, and "packed" makes the compiler use loads that allow that.
 typedef struct __attribute__((packed)) {
-    uint4 bits;
+    VECTOR bits;
 } Chunk;
 
 // The share of one of LANES work-items. Slots never overlap one another.
