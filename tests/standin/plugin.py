@@ -24,6 +24,13 @@ def pytest_configure(config):
         ctypes.CDLL(libraries.build("bridge.c"))
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "gpu" in getattr(item, "fixturenames", ()):
+            item.add_marker("gpu")
+
+
 def _uses_real_gpu(config):
     return not config.getoption("--standin") and libraries.real_gpu() is not None
 

@@ -1,7 +1,6 @@
 """From the start of a process to the end of its first launch, with a warm cache and with an empty one."""
 
 from functools import partial
-from statistics import median
 
 import ex_jit
 from tools.benchmarks.first_launch import SAXPY, compare, peers, start
@@ -23,11 +22,11 @@ def run(bench):
     warm |= {library: partial(wall_seconds, library, SAXPY, "warm") for library in libraries}
     # These two rounds fill the caches, and compile the modules that a miss and a hit import.
     interleave(warm, rounds=2)
-    figures = interleave(warm, rounds=5 if bench.quick else 31, pick=median)
+    figures = interleave(warm, rounds=5 if bench.quick else 31)
     yield from compare(
         "Process start to first launch, warm cache", figures, {"bare bindings": {"at_most": 1.15}}
     )
 
     cold = {library: partial(wall_seconds, library, SAXPY) for library in libraries}
-    figures = interleave(cold, rounds=3 if bench.quick else 15, pick=median)
+    figures = interleave(cold, rounds=3 if bench.quick else 15)
     yield from compare("Process start to first launch, empty cache", figures, {"cuda.core": {"at_most": 0.9}})

@@ -11,11 +11,11 @@ def run(bench):
         return
     import torch
 
-    from ex_jit.runtime import tensors
+    from ex_jit.runtime.frameworks import TORCH
 
     # The launch calls this on each CUDA tensor. It reads the same fields wherever the tensor lies.
     tensor = torch.zeros(1000, device="cuda" if bench.real_gpu and torch.cuda.is_available() else "cpu")
-    names = {"check": tensors.checker(tensor, 4), "tensor": tensor}
+    names = {"check": TORCH.checker(tensor, 4), "tensor": tensor}
     rivals = {
         "check": seconds_per_call("check(tensor)", names),
         "address": seconds_per_call("tensor.data_ptr()", names),

@@ -5,7 +5,7 @@ from typing import Any
 
 from ex_jit.backends.contract import Buffer
 from ex_jit.backends.cuda.calls import allocation_failure, attempt, cu, failure, release, stream_handle
-from ex_jit.backends.cuda.streams import PER_THREAD_STREAM, StreamCalls, capturing
+from ex_jit.backends.cuda.streams import StreamCalls, capturing
 
 # By default the pool hands all its spare memory back at every wait, and mapping it again is slow. It keeps
 # only this much, because other libraries' allocators cannot use what it holds.
@@ -52,9 +52,6 @@ class Pool:
 
     def free_after(self, buffer: PoolBuffer, streams: Collection[int]) -> bool:
         """False if one of the streams is being captured."""
-        if PER_THREAD_STREAM in streams:
-            # It may have been another thread's, and the legacy stream waits for those of all threads.
-            streams = {0, *streams} - {PER_THREAD_STREAM}
         entered = self.context.enter_relaxed()
         try:
             for stream in streams:

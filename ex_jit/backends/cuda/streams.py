@@ -7,8 +7,8 @@ from ex_jit.backends.cuda.calls import Status, call, cu, failure, process, relea
 from ex_jit.backends.cuda.context import Context, beside_captures, in_context, releasing
 from ex_jit.errors import DeviceError
 
-LEGACY_STREAMS = (0, 1)
-PER_THREAD_STREAM = 2
+_LEGACY_STREAMS = (0, 1)
+_PER_THREAD_STREAM = 2
 
 _NON_BLOCKING = int(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)
 # Without BLOCKING_SYNC, a thread that waits for an event spins on a core.
@@ -82,7 +82,7 @@ class StreamCalls(Driver):
 
     def is_capturing(self, stream: int) -> bool:
         # Each launch on a framework's stream asks this, and such a stream knows its own context.
-        if stream > PER_THREAD_STREAM and not process.forked:
+        if stream > _PER_THREAD_STREAM and not process.forked:
             status, state = cu.cuStreamIsCapturing(stream_handle(stream))
             if not status:
                 return bool(state)
@@ -94,7 +94,7 @@ class StreamCalls(Driver):
 
     @in_context
     def begin_capture(self, stream: int) -> None:
-        if stream in LEGACY_STREAMS:
+        if stream in _LEGACY_STREAMS:
             raise DeviceError("The default stream cannot be captured. Capture one from device.stream().")
         # The global mode would forbid other libraries' allocations in every other thread.
         mode = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ex_jit
-from tests.backends.cuda.support import KERNELS, OtherLibraryStream, in_new_thread
+from tests.backends.cuda.support import KERNELS, OtherLibraryStream, in_new_thread, run_program
 
 RELEASES = {"cuModuleUnload", "cuMemFree", "cuMemFreeAsync", "cuMemFreeHost", "cuMemHostUnregister"}
 
@@ -80,6 +80,14 @@ def test_work_in_another_thread_does_not_ruin_a_capture(cuda):
 
     with OtherLibraryStream().capture():
         assert in_new_thread(work) == [2] * 12
+
+
+def test_the_first_use_of_another_gpu_does_not_ruin_a_capture():
+    code = """
+        with ex_jit.get_device("cuda:0").stream().capture():
+            print(ex_jit.get_device("cuda:1").zeros(2, "i4").numpy())
+    """
+    assert run_program(code, gpus=["sm_80", "sm_80"]).stdout == "[0 0]\n"
 
 
 def test_a_free_on_the_default_stream_does_not_ruin_a_blocking_streams_capture(cuda, add):
