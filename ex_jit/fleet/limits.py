@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-# A compile worker with the precompiled headers of CUB reaches about half of this.
-BYTES_PER_JOB = 1 << 30
+# A compile worker with the precompiled headers of CUB peaks at a little under half of this.
+BYTES_PER_JOB = 512 << 20
 
 
 def default_jobs(proc: Path = Path("/proc")) -> int:

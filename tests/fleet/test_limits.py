@@ -22,7 +22,7 @@ V1 = {
 
 CASES = {
     "affinity, with nothing to read": ({}, 12),
-    "free memory": ({"proc/meminfo": f"MemTotal: {64 << 20} kB\nMemAvailable: {5 << 20} kB\n"}, 5),
+    "free memory": ({"proc/meminfo": f"MemTotal: {64 << 20} kB\nMemAvailable: {5 << 20} kB\n"}, 10),
     "v2, unlimited": ({**V2, "v2/pods/app/cpu.max": "max 100000\n", "v2/pods/app/memory.max": "max\n"}, 12),
     "v2, a quota": ({**V2, "v2/pods/app/cpu.max": "400000 100000\n"}, 4),
     "v2, part of a CPU": ({**V2, "v2/pods/app/cpu.max": "150000 100000\n"}, 2),
@@ -32,8 +32,8 @@ CASES = {
     "v2, memory less what is in use": (
         {
             **V2,
-            "v2/pods/memory.max": f"{8 * GIB}",
-            "v2/pods/memory.stat": f"anon {2 * GIB}\nfile {5 * GIB}\n",
+            "v2/pods/memory.max": f"{5 * GIB}",
+            "v2/pods/memory.stat": f"anon {2 * GIB}\nfile {2 * GIB}\n",
         },
         6,
     ),
@@ -55,7 +55,7 @@ CASES = {
             "memory/inner/memory.limit_in_bytes": f"{4 * GIB}",
             "memory/inner/memory.stat": f"total_rss {GIB}",
         },
-        3,
+        6,
     ),
 }
 

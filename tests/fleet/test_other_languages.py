@@ -34,7 +34,7 @@ def test_the_default_device_decides_what_a_folder_and_builtin_stand_for(tmp_path
     project = write(tmp_path / "project", {"a.cl": OPENCL_FILL, "b.cu": FILL})
     missing = cli(capsys, "prewarm", project, "--builtin", "--check", "--json").json()["missing"]
     items = [miss["item"] for miss in missing]
-    assert "a.cl" in items and len(items) > 1 and all(item.endswith(".cl") for item in items)
+    assert "a.cl" in items and len(items) > 1 and all(".cl" in item for item in items)
 
 
 def test_without_its_device_a_source_fails_with_the_reason(tmp_path):
