@@ -89,8 +89,8 @@ def _table_row(row: dict[str, Any]) -> list[object]:
     kernels = row["kernels"]
     if len(kernels) > 3:
         kernels = [*kernels[:2], f"{len(kernels) - 2} more"]
-    size = format_size(row["bytes"])
-    return [row["source"], ", ".join(kernels), row["target"], row["compiler"], size, row["last_used"]]
+    compiler, size = row["compiler"].partition(",")[0], format_size(row["bytes"])
+    return [row["source"], ", ".join(kernels), row["target"], compiler, size, row["last_used"]]
 
 
 def _stats(args: argparse.Namespace) -> int:

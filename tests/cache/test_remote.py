@@ -12,6 +12,8 @@ import pytest
 from ex_jit.cache.remote import redact
 from tests.cache.support import files_in, finish, is_cached, run, toy_entry, wait_until
 
+pytest.importorskip("obstore")
+
 ACCESS_KEY = "TESTACCESSKEY0123456"
 SECRET_KEY = "test/secret+key0123456789abcdefghijklmno"
 TOKEN = "test-session-token-0123456789"

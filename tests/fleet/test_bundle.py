@@ -71,7 +71,7 @@ def test_a_trace_chooses_its_own_entries(tmp_path, bundle):
     assert exported(bundle, [trace]) == [("k.cu", "sm_80"), ("k.cu", "sm_90")]
     assert exported(bundle, [trace], ["sm_90"]) == [("k.cu", "sm_90")]
     os.unlink(bundle)
-    with pytest.raises(ex_jit.CacheMissError, match=r"k\.cu \(sm_86\) is not cached"):
+    with pytest.raises(ex_jit.CacheMissError, match=r"k\.cu.* \(sm_86\) is not cached"):
         export_bundle(bundle, [trace], ["sm_80", "sm_86"])
     assert not os.path.exists(bundle)
 

@@ -52,6 +52,7 @@ def test_a_bundle_serves_imported_or_unpacked(workload, without_nvrtc, cache, tm
 
 
 def test_a_remote_serves(workload, without_nvrtc, cache, tmp_path, monkeypatch):
+    pytest.importorskip("obstore")
     monkeypatch.setenv("EX_JIT_REMOTE_CACHE", (tmp_path / "remote").as_uri())
     assert workload.launch_in_new_process() == (7, "compile")
     shutil.rmtree(cache)
