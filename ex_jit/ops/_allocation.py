@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ex_jit.ops._layout import ITEM_SIZES, Spec
-from ex_jit.runtime.array import Array
 from ex_jit.runtime.frameworks import framework_of
 from ex_jit.runtime.stream import Stream
 from ex_jit.runtime.view import View
@@ -35,7 +34,7 @@ def scratch_model(view: View, stream: Stream) -> Any:
 
 def new_scratch(like: Any, specs: Sequence[Spec], stream: Stream) -> list[Any]:
     """The runtime reuses its own small arrays. A framework's cost more, so there the parts share one."""
-    framework = None if type(like) is Array or len(specs) < 2 else framework_of(like)
+    framework = framework_of(like) if len(specs) > 1 else None
     if framework is None:
         return [new_array(like, shape, dtype, stream) for shape, dtype in specs]
     sizes = (math.prod(shape) * ITEM_SIZES[dtype] for shape, dtype in specs)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,11 +12,28 @@ from ex_jit.ops._arrays import PlanCache, describe, facts_of, for_kernel, named_
 from ex_jit.ops._layout import Layout
 from ex_jit.ops._operator import Operator, Plan
 from ex_jit.registry import default_registry
+from ex_jit.runtime import dtypes
 from ex_jit.runtime.array import Array
+from ex_jit.runtime.device import Device
 from ex_jit.runtime.frameworks import TORCH, framework_of
 from ex_jit.runtime.stream import Stream
 from ex_jit.runtime.view import Unchecked, View
 from ex_jit.runtime.views import as_kind_of, stream_for
+
+
+class _Ready(NamedTuple):
+    """A plan, with what a call on `Array`s would otherwise work out each time."""
+
+    plan: Plan
+    default_stream: Stream
+    allocations: list[tuple[tuple[int, ...], np.dtype[Any]]]
+
+    @classmethod
+    def on(cls, device: Device, plan: Plan) -> "_Ready":
+        specs = (*plan.results.values(), *plan.scratch)
+        return cls(
+            plan, stream_for((), None, device), [(shape, dtypes.named(dtype)) for shape, dtype in specs]
+        )
 
 
 class Caller:
@@ -27,7 +44,7 @@ class Caller:
 
     def __init__(self, operator: type[Operator]) -> None:
         self._operator = operator
-        self._plans: PlanCache[tuple[Plan, Stream]] = PlanCache()
+        self._plans: PlanCache[_Ready] = PlanCache()
 
     def call(self, stream: Any, arrays: Sequence[Any], options: Sequence[Any] = ()) -> Sequence[Any]:
         """Queue the operator and return its results, as arrays of the kind of the first argument."""
@@ -36,21 +53,25 @@ class Caller:
             return self._call_on_tensors(stream, arrays, options)
         try:
             layouts = [None if array is None else array._layout for array in arrays]
-            plan, queue = self._plans[(*layouts, *options, *map(type, options))]
+            plan, queue, allocations = self._plans[(*layouts, *options, *map(type, options))]
         except (AttributeError, KeyError, TypeError):
             return self._call_in_full(stream, arrays, options)
         if stream is not None:
-            queue = stream if type(stream) is Stream else stream_for(arrays, stream)
-        if plan.results or plan.scratch:
-            return launch_plan(plan, queue, arrays, first, first)
-        plan.launch(queue, *arrays)
-        return ()
+            is_ours = type(stream) is Stream and stream._lane.device is first._device
+            queue = stream if is_ours else stream_for(arrays, stream)
+        if not allocations:
+            plan.launch(queue, *arrays)
+            return ()
+        allocate, lane = first._device._recycler.allocate, queue._lane
+        made = [allocate(shape, dtype, lane) for shape, dtype in allocations]
+        plan.launch(queue, *arrays, *made)
+        return made[: len(plan.results)]
 
     def _call_on_tensors(self, stream: Any, arrays: Sequence[Any], options: Sequence[Any]) -> Sequence[Any]:
         first = arrays[0]
         if stream is None and framework_of(first) is TORCH and (lane := TORCH.current_lane(first)):
             try:
-                plan, _ = self._plans[(*map(tensor_facts, arrays), *options, *map(type, options))]
+                plan = self._plans[(*map(tensor_facts, arrays), *options, *map(type, options))].plan
             except (AttributeError, KeyError, TypeError, RuntimeError):
                 pass
             else:
@@ -83,7 +104,7 @@ class Caller:
     ) -> Plan:
         key = (*_facts(queue, arrays, views), *options, *map(type, options))
         with suppress(KeyError, TypeError):
-            return self._plans[key][0]
+            return self._plans[key].plan
         named = zip(self._operator.arrays, views, strict=True)
         layouts = [None if view is None else describe(name, view) for name, view in named]
         hardware = queue.device.hardware
@@ -91,7 +112,7 @@ class Caller:
         if hardware.platform != self._operator.platform:
             plan = self._handed_to_engine(plan, layouts, hardware.platform)
         with suppress(TypeError):  # An ignored option may be anything, such as an array.
-            self._plans.keep(key, (plan, stream_for((), None, queue.device)))
+            self._plans.keep(key, _Ready.on(queue.device, plan))
         return plan
 
     def _handed_to_engine(self, plan: Plan, layouts: Sequence[Layout | None], platform: str) -> Plan:

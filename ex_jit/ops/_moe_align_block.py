@@ -8,6 +8,7 @@ from ex_jit.ops._caller import Caller
 from ex_jit.ops._dispatch_form import DispatchForm
 from ex_jit.ops._layout import INT32_MAX, Layout, Spec, integer, require
 from ex_jit.ops._operator import Operator, Plan, ceil_div, kernel_module
+from ex_jit.ops._tiling import VECTOR_BYTES
 from ex_jit.registry import Tuning
 from ex_jit.runtime.stream import Stream
 
@@ -41,7 +42,7 @@ class MoeAlignBlock(Operator):
 
     def __init__(self, hardware: Hardware) -> None:
         # One thread for each expert.
-        self.tuning = Tuning(threads_per_block=MOST_EXPERTS, items_per_thread=4, vec_size=16)
+        self.tuning = Tuning(threads_per_block=MOST_EXPERTS, items_per_thread=8, vec_size=VECTOR_BYTES)
         module = kernel_module("moe_align_block.cu")
         constants = self.tuning.threads_per_block, self.tuning.items_per_thread
         self.variants = {

@@ -31,6 +31,7 @@ class Registry:
         # Replaced, never changed: a table is up to date if it was made from this very tuple.
         self._sources: tuple[FactorSource, ...] = ()
         self._tables: dict[Device, tuple[object, Table]] = {}
+        self._being_asked: set[FactorSource] = set()
         self._uses_engines = False
         self._engines: dict[str, list[FactorSource]] = {}
 
@@ -159,9 +160,9 @@ class Registry:
             table = self._table(device)
             others = [old for old in table.entries if old.source.identity != source.identity]
             refuse_duplicate(entry, others)
-            kept = (*(old for old in self._sources if old.identity != source.identity), source)
-            self._tables[device] = kept, Table([*others, entry], kept, table.problems)
-            self._sources = kept
+            self._tables[device] = None, Table({**table.outcomes, source: entry})
+            self._sources = (*(old for old in self._sources if old.identity != source.identity), source)
+            self._update(device)
         _log_load(entry, device)
         return entry.factor
 
@@ -182,30 +183,18 @@ class Registry:
             return self._update(device)
 
     def _update(self, device: Device) -> Table:
-        """Drop what was unloaded, and ask the sources that have not been asked about this device."""
-        device_type, hardware = device._backend.device_type, device.hardware
+        """Ask the sources that have not been asked about this device, and drop what was unloaded."""
         engine_problems = self._join_engine(device)
-        current, table = self._sources, self._tables.get(device, _NO_TABLE)[1]
-        entries = [entry for entry in table.entries if entry.source in current]
         failures: list[str] = []
-        for source in current:
-            applies = source.platform in (None, hardware.platform) and source.device_type in (
-                None,
-                device_type,
-            )
-            if source in table.asked or not applies:
-                continue
-            try:
-                entry = Entry(source, source.tuned_for(hardware))
-            except RegistryError as error:
-                (engine_problems if source.device_type else failures).append(str(error))
-                continue
-            entries = [*(old for old in entries if not _supersedes(entry, old)), entry]
-            _log_load(entry, device)
-        table = Table(entries, current, dict.fromkeys([*table.problems, *engine_problems, *failures]))
+        while source := self._next_to_ask(device):
+            if (failure := self._ask(source, device)) is not None:
+                (engine_problems if source.device_type else failures).append(failure)
+        outcomes = self._latest(device).outcomes
+        table = Table({source: outcomes[source] for source in self._sources if source in outcomes})
         self._tables = {other: kept for other, kept in self._tables.items() if not other._closed}
-        self._tables[device] = current, table
+        self._tables[device] = None if self._being_asked else self._sources, table
         if engine_problems:
+            device_type = device._backend.device_type
             log.warn_once(
                 ("engine", device_type),
                 f"The engine of the {device_type!r} back end is broken, so some of its factors are missing. "
@@ -214,6 +203,34 @@ class Registry:
         for failure in failures:
             sources.warn_skipped(failure)
         return table
+
+    def _latest(self, device: Device) -> Table:
+        return self._tables.get(device, _NO_TABLE)[1]
+
+    def _next_to_ask(self, device: Device) -> FactorSource | None:
+        asked = self._latest(device).outcomes
+        waiting = (
+            source for source in self._sources if source not in asked and source not in self._being_asked
+        )
+        return next((source for source in waiting if source.applies_to(device)), None)
+
+    def _ask(self, source: FactorSource, device: Device) -> str | None:
+        """Returns why it gave no factor. Its `get_factor` may use the registry, to build on another."""
+        self._being_asked.add(source)
+        try:
+            outcome: Entry | str = Entry(source, source.tuned_for(device.hardware))
+        except RegistryError as error:
+            outcome = str(error)
+        finally:
+            self._being_asked.discard(source)
+        table = self._latest(device)
+        self._tables[device] = None, Table({**table.outcomes, source: outcome})
+        if isinstance(outcome, str):
+            return outcome
+        superseded = [old.source for old in table.entries if _supersedes(outcome, old)]
+        self._sources = tuple(kept for kept in self._sources if kept not in superseded)
+        _log_load(outcome, device)
+        return None
 
     def _join_engine(self, device: Device) -> list[str]:
         """Add the engine of the device's back end, once, and return what is wrong with it."""
@@ -233,7 +250,7 @@ class Registry:
         return table if table.claims(platform, key) else None
 
 
-_NO_TABLE = (None, Table())
+_NO_TABLE = (None, Table({}))
 
 
 def _key(name_or_id: Any) -> str | int:

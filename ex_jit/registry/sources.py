@@ -19,6 +19,7 @@ from ex_jit.runtime import trace
 
 if TYPE_CHECKING:
     from ex_jit.backends.contract import Backend
+    from ex_jit.runtime.device import Device
 
 GetFactor = Callable[[Hardware], Factor]
 PathLike = str | os.PathLike[str]
@@ -43,6 +44,10 @@ class FactorSource:
     trace_origin: trace.FactorOrigin | None = None
     platform: str | None = None
     device_type: str | None = None
+
+    def applies_to(self, device: "Device") -> bool:
+        platform, device_type = device.hardware.platform, device._backend.device_type
+        return self.platform in (None, platform) and self.device_type in (None, device_type)
 
     def tuned_for(self, hardware: Hardware) -> Factor:
         try:

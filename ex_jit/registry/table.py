@@ -1,7 +1,7 @@
 """The factors of a registry as tuned for one device."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ex_jit import log
@@ -51,15 +51,12 @@ class Entry:
 class Table:
     """Never changed once made, so that lookups need no lock.
 
-    `asked` holds the sources that it covers. `problems` says why some of them gave no factor.
+    `outcomes` holds what each source gave when it was asked: a factor, or the reason for none.
     """
 
-    def __init__(
-        self, entries: Iterable[Entry] = (), asked: Iterable[FactorSource] = (), problems: Iterable[str] = ()
-    ) -> None:
-        self.entries = tuple(entries)
-        self.asked = frozenset(asked)
-        self.problems = tuple(problems)
+    def __init__(self, outcomes: Mapping[FactorSource, Entry | str]) -> None:
+        self.outcomes = outcomes
+        self.entries = [outcome for outcome in outcomes.values() if isinstance(outcome, Entry)]
         self._claims: dict[Key, list[Entry]] = {}
         for entry in self.entries:
             for key in entry.keys:
@@ -94,7 +91,8 @@ class Table:
             advice = f"There are: {', '.join(f'{factor.name} ({factor.id})' for factor in known)}."
         else:
             advice = "Load one with load(), load_dir() or load_builtin()."
-        skipped = "".join(f"\nSkipped earlier: {problem}" for problem in self.problems)
+        failures = (outcome for outcome in self.outcomes.values() if not isinstance(outcome, Entry))
+        skipped = "".join(f"\nSkipped earlier: {failure}" for failure in failures)
         return RegistryError(f"There is no factor {wanted} for the platform {platform!r}. {advice}{skipped}")
 
 

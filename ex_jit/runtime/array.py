@@ -47,6 +47,7 @@ class Array(Owner):
         _dtype: np.dtype[Any],
         _memory: str,
         _readonly: bool = False,
+        _layout: object = None,
     ) -> None:
         self._device = _device
         self._buffer = _buffer
@@ -54,7 +55,7 @@ class Array(Owner):
         self._dtype = _dtype
         self._memory = _memory
         self._readonly = _readonly
-        self._layout = _layout_token(_device._token, _shape, _dtype, _readonly)
+        self._layout = _layout or _layout_token(_device._token, _shape, _dtype, _readonly)
         # The packed address, under the ticket of each parameter type and stream that it has been checked for.
         self._admitted: dict[object, bytes] = {}
         self._shelf: Shelf | None = None

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from ex_jit.runtime.device import Device
 
 # Beyond this size, the kernel that fills an array takes longer than allocating it.
-_LARGEST_BYTES = 2 << 20
-_MOST_SHELF_BYTES = 16 << 20
+_LARGEST_BYTES = 32 << 20
+_MOST_SHELF_BYTES = 64 << 20
 _MOST_SHELVES = 256
 _MOST_SPARES = 2
 
@@ -26,10 +26,11 @@ _MOST_SPARES = 2
 class Shelf:
     """The spare arrays of one stream, shape and dtype: each one's buffer, resource and tickets."""
 
-    __slots__ = ("_lane", "open", "spares")
+    __slots__ = ("_lane", "layout", "open", "spares")
 
-    def __init__(self, lane: Lane) -> None:
+    def __init__(self, lane: Lane, layout: object) -> None:
         self._lane = lane
+        self.layout = layout
         self.open = True
         self.spares: list[tuple[Buffer, Resource, dict[object, bytes]]] = []
 
@@ -57,7 +58,7 @@ class Recycler:
         except IndexError:
             return self._allocate_anew(shape, dtype, lane)
         device = self._device
-        array = Array(device, buffer, shape, dtype, "device")
+        array = Array(device, buffer, shape, dtype, "device", False, shelf.layout)
         array._admitted, array._shelf = admitted, shelf
         array._keeper, array._resource = device._keeper, resource
         return array
@@ -76,8 +77,8 @@ class Recycler:
         # Another library's stream may be captured unseen, and the CPU device reports the use of freed memory.
         if nbytes <= _LARGEST_BYTES and lane.direct and lane.foreign is None and self._device._is_gpu:
             if key not in self._shelves:
-                if len(self._shelves) >= _MOST_SHELVES or self._shelf_bytes > _MOST_SHELF_BYTES:
+                if len(self._shelves) >= _MOST_SHELVES or self._shelf_bytes + nbytes > _MOST_SHELF_BYTES:
                     self.release_spares()
                 self._shelf_bytes += nbytes
-            array._shelf = self._shelves.setdefault(key, Shelf(lane))
+            array._shelf = self._shelves.setdefault(key, Shelf(lane, array._layout))
         return array

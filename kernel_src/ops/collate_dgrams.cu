@@ -1,4 +1,5 @@
-// Decodes each record of each slot into a point (x, y, z, reflectivity). A thread takes one place in kSlots slots.
+// Decodes each record of each slot into a point (x, y, z, reflectivity).
+// A thread takes the same record of kSlots slots.
 #include "common.cuh"
 #include "livox.cuh"
 
@@ -22,7 +23,7 @@ __device__ __forceinline__ PackedPoint load_point(const unsigned char* record, l
         for (int i = 0; i < 4; ++i) point.words[i] = reinterpret_cast<const unsigned*>(record - lead)[i];
     } else {
 #pragma unroll
-        for (int i = 0; i < kPointBytes; ++i) point.words[i / 4] |= static_cast<unsigned>(record[i]) << i % 4 * 8;
+        for (int i = 0; i < kPointBytes; ++i) point.words[i / 4] |= unsigned{record[i]} << (i % 4 * 8);
     }
     return point;
 }
@@ -60,7 +61,8 @@ __global__ void __launch_bounds__(kThreads) collate_dgrams(
         const RecordLayout records = record_layout(data_types[i]);
         if (point >= records.count) continue;
         const int start = kHeaderBytes + point * records.bytes;
-        if (start + records.bytes <= stride) packed[i] = load_point(assembly + i * stride + start, stride - start);
+        const long long bytes_left = stride - start;
+        if (records.bytes <= bytes_left) packed[i] = load_point(assembly + i * stride + start, bytes_left);
     }
 #pragma unroll
     for (int i = 0; i < kSlots; ++i) {

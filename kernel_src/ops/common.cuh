@@ -57,7 +57,8 @@ __device__ __forceinline__ Vector<T, N> load_vector(const T* from, bool wide, lo
 
 // Writes all N elements if `wide`, and otherwise the first `count`.
 template <class T, int N>
-__device__ __forceinline__ void store_vector(T* to, const Vector<T, N>& vector, bool wide, long long count = N) {
+__device__ __forceinline__ void store_vector(
+    T* to, const Vector<T, N>& vector, bool wide, long long count = N) {
     if (wide) {
         detail::copy_words<T, N>(to, vector.item);
     } else {
@@ -83,5 +84,6 @@ struct Place {
 __device__ __forceinline__ Place place_in_rows(unsigned tiles_per_row) {
     const unsigned group = blockIdx.x / tiles_per_row;
     const unsigned tile = blockIdx.x - group * tiles_per_row;
-    return {static_cast<long long>(group) * blockDim.y + threadIdx.y, static_cast<int>(tile * blockDim.x + threadIdx.x)};
+    const int column = tile * blockDim.x + threadIdx.x;
+    return {static_cast<long long>(group) * blockDim.y + threadIdx.y, column};
 }

@@ -33,7 +33,7 @@ __device__ __forceinline__ __nv_bfloat162 round_pair(__nv_bfloat16*, float low, 
 
 }  // namespace detail
 
-// Halves are rounded in pairs, which is one instruction from sm_80 on and leaves them packed for a wide store.
+// Halves are rounded in pairs: one instruction from sm_80 on, which leaves them packed for a wide store.
 template <class T, int N>
 __device__ __forceinline__ Vector<T, N> from_floats(const float (&values)[N]) {
     Vector<T, N> rounded;

@@ -1,8 +1,8 @@
 // A counting sort of the positions of `ids` by expert, with each expert's run padded to whole blocks.
 //
-// Each thread block builds the whole histogram in shared memory, scans the padded counts, and scatters its own
-// share of the ids through atomic cursors. The blocks count side by side, so this takes no longer than one
-// block counting for all, and it saves a second launch, scratch memory and global atomics.
+// Each thread block builds the whole histogram in shared memory, scans the padded counts, and scatters its
+// own share of the ids through atomic cursors. The blocks count side by side, so this takes no longer than
+// one block counting for all, and it saves a second launch, scratch memory and global atomics.
 #include "common.cuh"
 
 // Calls `visit(position, expert)` for each valid id in [begin, end), with kItems loads in flight per thread.
@@ -36,7 +36,8 @@ __device__ __forceinline__ int warp_inclusive_sum(int value) {
 __device__ __forceinline__ void fill(int* out, unsigned begin, unsigned end, int value) {
     constexpr unsigned kSize = kVectorSize<int>;
     const unsigned thread = blockIdx.x * blockDim.x + threadIdx.x;
-    const unsigned head = min(end - begin, static_cast<unsigned>(-reinterpret_cast<size_t>(out + begin) / 4 % kSize));
+    const unsigned to_boundary = -reinterpret_cast<size_t>(out + begin) % kVectorBytes / sizeof(int);
+    const unsigned head = min(end - begin, to_boundary);
     if (thread < head) out[begin + thread] = value;
     for (unsigned at = begin + head + thread * kSize; at < end; at += gridDim.x * blockDim.x * kSize) {
         store_vector(out + at, Vector<int>{value, value, value, value}, at + kSize <= end, end - at);
@@ -74,7 +75,8 @@ __global__ void __launch_bounds__(kThreads) moe_align_block(
     __syncthreads();  // Each warp now scans all the sums, which saves a barrier.
     const int through_warp = warp_inclusive_sum(warp_sums[lane]);
     const int blocks_used = __shfl_sync(kWholeWarp, through_warp, kWarps - 1);
-    const int first_block = __shfl_sync(kWholeWarp, through_warp, warp) - warp_sums[warp] + blocks_in_warp - blocks;
+    const int before_warp = __shfl_sync(kWholeWarp, through_warp, warp) - warp_sums[warp];
+    const int first_block = before_warp + blocks_in_warp - blocks;
     first_blocks[threadIdx.x] = first_block;
     cursors[threadIdx.x] += first_block * block_size;
     __syncthreads();  // Every expert's place is known.
@@ -87,9 +89,8 @@ __global__ void __launch_bounds__(kThreads) moe_align_block(
         const unsigned first = first_blocks[expert];
         const unsigned last = expert + 1 < experts ? first_blocks[expert + 1] : blocks_used;
         for (unsigned block = first + lane; block < last; block += kWarpSize) expert_ids[block] = expert;
-        for (unsigned at = first * block_size + counts[expert] + lane; at < last * block_size; at += kWarpSize) {
-            sorted[at] = count;
-        }
+        const unsigned padding = first * block_size + counts[expert];
+        for (unsigned at = padding + lane; at < last * block_size; at += kWarpSize) sorted[at] = count;
     }
     fill(sorted, blocks_used * block_size, capacity, count);
     fill(expert_ids, blocks_used, (capacity + block_size - 1) / block_size, -1);

@@ -70,7 +70,8 @@ __global__ void __launch_bounds__(kThreads) moe_topk_softmax(
 #pragma unroll
     for (int vector = 0; vector < kVectors; ++vector) {
         const int first = (vector * lanes + lane) * kSize;
-        loaded[vector] = load_vector(row + first, is_aligned(row) && first + kSize <= experts, experts - first);
+        const bool wide = is_aligned(row) && first + kSize <= experts;
+        loaded[vector] = load_vector(row + first, wide, experts - first);
     }
     // Padding is -inf with a higher id than any expert, so it never wins.
     Key keys[kItems];

@@ -37,15 +37,16 @@ struct Slot {
     long long page, place;
     bool exists;
 
-    __device__ Slot(const void* slot_mapping, int index_bytes, long long token, long long pages, int page_size) {
+    __device__ Slot(const void* slots, int index_bytes, long long token, long long pages, int page_size) {
         // A negative slot is a very large unsigned one.
-        const unsigned long long slot = load_index(slot_mapping, index_bytes, token);
+        const unsigned long long slot = load_index(slots, index_bytes, token);
         page = slot / static_cast<unsigned>(page_size);
         place = slot - page * page_size;
         exists = slot < static_cast<unsigned long long>(pages) * page_size;
     }
 
-    __device__ long long offset(int head, long long page_stride, long long place_stride, long long head_stride) const {
+    __device__ long long offset(
+        int head, long long page_stride, long long place_stride, long long head_stride) const {
         return page * page_stride + place * place_stride + head * head_stride;
     }
 };

@@ -28,7 +28,7 @@ __device__ __forceinline__ unsigned short to_e4m3(float low, float high) {
 #endif
 
 template <class T>
-__device__ __forceinline__ Vector<unsigned char, kVectorSize<T>> quantize(const Vector<T>& values, float scale) {
+__device__ __forceinline__ auto quantize(const Vector<T>& values, float scale) {
     Vector<unsigned char, kVectorSize<T>> codes;
 #pragma unroll
     for (int i = 0; i < kVectorSize<T>; i += 2) {

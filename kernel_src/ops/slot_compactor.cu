@@ -1,8 +1,8 @@
 // Moves the live slots of a frame to its front, in their order and in place, reading and writing each once.
 //
-// `find_live_slots` reads every mark before `move_slots` changes any. There a block takes a tile of slots, a warp
-// to each, loads those that move into shared memory, announces that, and writes each as soon as the tile that
-// it lands on has announced the same. Announcing never waits for another tile, so no chain of waits forms.
+// `find_live_slots` reads every mark before `move_slots` changes any. There a block takes a tile of slots, a
+// warp to each, loads those that move into shared memory, announces that, and writes each as soon as the tile
+// that it lands on has announced the same. A tile announces before it waits, so waits form no chain.
 //
 // Macros: MOVE_THREADS, and VECTORS_PER_LANE, which sets how much of a slot is held at a time.
 #include "common.cuh"
@@ -43,7 +43,9 @@ __device__ __forceinline__ unsigned warp_sum(unsigned value) {
     return __reduce_add_sync(kWholeWarp, value);
 #else
 #pragma unroll
-    for (int offset = kWarpSize / 2; offset > 0; offset /= 2) value += __shfl_xor_sync(kWholeWarp, value, offset);
+    for (int offset = kWarpSize / 2; offset > 0; offset /= 2) {
+        value += __shfl_xor_sync(kWholeWarp, value, offset);
+    }
     return value;
 #endif
 }
@@ -54,7 +56,8 @@ struct Rank {
 };
 
 // The prefix sum of the live flags at one slot, worked out by a whole warp.
-__device__ __forceinline__ Rank rank_of(unsigned slot, const Scratch& scratch, unsigned groups, unsigned lane) {
+__device__ __forceinline__ Rank rank_of(unsigned slot, const Scratch& scratch, unsigned groups) {
+    const unsigned lane = threadIdx.x % kWarpSize;
     const unsigned group = slot / kGroupSlots, word = slot / kWarpSize % kWarpSize, bit = slot % kWarpSize;
     const unsigned mask = scratch.live_masks[group * kWarpSize + lane];
     unsigned before = __popc(lane < word ? mask : lane == word ? mask & ((1u << bit) - 1) : 0), all = 0;
@@ -80,7 +83,9 @@ struct Span {
     }
 
     // A span of one vector gives the second half of the warp the vector after it, which holds nothing.
-    __device__ int edge_byte(int lane) const { return lane < kVectorBytes ? lane : lane + max(last - 1, 0) * kVectorBytes; }
+    __device__ int edge_byte(int lane) const {
+        return lane < kVectorBytes ? lane : lane + max(last - 1, 0) * kVectorBytes;
+    }
     __device__ bool holds(int byte) const { return byte >= begin && byte < end; }
     __device__ uint4& vector(int index) const { return reinterpret_cast<uint4*>(base)[index]; }
 };
@@ -135,8 +140,8 @@ __device__ __forceinline__ void wait_for(const unsigned* pieces_read, unsigned p
 }
 
 __global__ void __launch_bounds__(MOVE_THREADS) move_slots(
-    unsigned char* assembly, unsigned* scratch_words, long long first_offset, long long stride, unsigned slots,
-    long long slot_size, unsigned succeeded) {
+    unsigned char* assembly, unsigned* scratch_words, long long first_offset, long long stride,
+    unsigned slots, long long slot_size, unsigned succeeded) {
     __shared__ uint4 staged[kTileSlots][kPieceBytes / kVectorBytes + 1];
     __shared__ unsigned shared_tile;
     const unsigned lane = threadIdx.x % kWarpSize, warp = threadIdx.x / kWarpSize;
@@ -147,7 +152,7 @@ __global__ void __launch_bounds__(MOVE_THREADS) move_slots(
     if (threadIdx.x == 0) shared_tile = atomicAdd(scratch.next_tile, 1);
     __syncthreads();
     const unsigned tile = shared_tile, slot = tile * kTileSlots + warp;
-    const Rank rank = rank_of(slot, scratch, groups, lane);
+    const Rank rank = rank_of(slot, scratch, groups);
     const unsigned kept = min(rank.live_in_all, succeeded), target = rank.live_before;
     const bool moves = rank.live && target < kept && target != slot;
     unsigned char* source = assembly + first_offset + slot * stride;
@@ -162,7 +167,8 @@ __global__ void __launch_bounds__(MOVE_THREADS) move_slots(
         ++pieces;
         if (threadIdx.x == 0) announce(&scratch.pieces_read[tile], pieces);
         if (!moves) continue;
-        if (lane == 0 && target / kTileSlots != tile) wait_for(&scratch.pieces_read[target / kTileSlots], pieces);
+        const unsigned target_tile = target / kTileSlots;
+        if (lane == 0 && target_tile != tile) wait_for(&scratch.pieces_read[target_tile], pieces);
         __syncwarp();
         unstage(Span(destination + at, bytes), staged[warp], from.begin, lane);
         __syncwarp();  // The next piece reuses the staging area.

@@ -180,10 +180,11 @@ def test_tensors_give_tensors_on_the_current_stream(torch, standin):
     streams = [device.stream() for _ in LOGITS]
     for logits, stream in zip(LOGITS, streams, strict=True):
         torch.current = producers.handle_of(stream)
+        tensor = Tensor(device.array(logits))
         for _ in range(3):
-            results = ops.moe_topk_softmax(Tensor(device.array(logits)))
+            results = ops.moe_topk_softmax(tensor)
             assert standin.launches[-1].stream == torch.current
-        assert_routed(routed(tensor.array for tensor in results), logits, 8)
+        assert_routed(routed(result.array for result in results), logits, 8)
     with pytest.raises(ArgumentError, match="dtype"):
         ops.moe_topk_softmax(Tensor(device.zeros((3, 16), I32)))
 

@@ -69,9 +69,17 @@ def test_a_module_that_is_imported_again_replaces_its_factor(tmp_path):
         runpy.run_path(str(path))
         assert default_registry().find("scale").version == f"{by}.0.0"
     default_registry().unload("scale")
-    assert len(default_registry()) == 11
+    with pytest.raises(RegistryError, match="no factor 'scale'"):
+        default_registry().dispatch("scale", ex_jit.get_device("cpu:sm_70").empty(1, "f4"), None)
     default_registry().load(path)
     assert len(default_registry()) == 12
+
+
+def test_a_decorated_function_may_build_on_other_factors():
+    ex_jit.factor(lambda hardware: plain_factor("outer", 201, run=default_registry().find("inner").run))
+    ex_jit.factor(lambda hardware: plain_factor("inner", 202, run=default_registry().find(3).run))
+    assert default_registry().find("outer").run == default_registry().find("gelu_tanh_mul").run
+    assert len(default_registry()) == 13
 
 
 def test_a_decorated_function_that_fails_is_skipped_and_remembered():

@@ -28,3 +28,15 @@ def test_waiting_gives_the_spares_back(gpu0, standin):
     stream.synchronize()
     del arrays
     assert standin.handles()["pool memory"] == before
+
+
+def test_the_spares_are_bounded_in_number_and_in_bytes(gpu0, standin):
+    stream, like = gpu0.stream(), gpu0.empty(1, "f4")
+    before = standin.handles()["pool memory"]
+    for size in range(1, 300):
+        new_array(like, (size,), "uint8", stream)
+    assert standin.calls["cuMemAllocAsync"] - standin.calls["cuMemFreeAsync"] - before <= 256
+    stream.synchronize()
+    for mebibytes in (30, 31, 32, 33):
+        new_array(like, (mebibytes << 20,), "uint8", stream)
+    assert [len(shelf.spares) for shelf in gpu0._recycler._shelves.values()] == [1]

@@ -46,6 +46,6 @@ def run(bench):
             name: seconds_per_call(statement, names, calls=CALLS) for name, statement in statements.items()
         }
         rivals["drain"] = lambda: device.synchronize() or 0
-        figures = interleave(rivals, rounds=20 if bench.quick else 200)
+        figures = interleave(rivals, rounds=50 if bench.quick else 300)
         work = f"Host time added by ops.{case.operator}"
         yield Row(work=work, measured=figures["call"] - figures["launches"], limit=LIMIT_SECONDS)
