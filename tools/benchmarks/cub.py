@@ -18,9 +18,8 @@ def eight_processes(library):
 
 
 def run(bench):
-    libraries, rounds = ["ex-jit", *peers(bench)], 1 if bench.quick else 3
-    for library in libraries:
-        start(library, SAXPY, "saxpy")  # compiles its Python modules
+    libraries, rounds = ["ex-jit", *peers(bench, BLOCK_DOT, "block_dot_4")], 1 if bench.quick else 3
+    start("ex-jit", SAXPY, "saxpy")  # compiles its Python modules
     for work, measure in (
         ("Eight instantiations of a CUB kernel, one after another", eight_instantiations),
         ("Eight processes starting cold on one CUB kernel, CPU time", eight_processes),

@@ -27,7 +27,7 @@ def bare(cubin, arrays):
     return seconds_per_call(statement, names, calls=CALLS)
 
 
-def cuda_core(cubin, arrays):
+def cuda_core(cubin):
     from cuda.core import Device, LaunchConfig, ObjectCode, launch
 
     device = Device(0)
@@ -40,7 +40,7 @@ def cuda_core(cubin, arrays):
     )
 
 
-def cupy(cubin, arrays):
+def cupy(_cubin):
     import cupy
 
     names = {"kernel": cupy.RawKernel(SAXPY.read_text(), "saxpy"), "f4": np.float32, "i4": np.int32}
@@ -65,7 +65,8 @@ def run(bench):
         "on a stream": seconds_per_call(CHECKED.replace(")", ", stream=stream)"), names, calls=CALLS),
         "bound": seconds_per_call("bound()", names, calls=CALLS),
     }
-    rivals |= {name: {"cuda.core": cuda_core, "CuPy": cupy}[name](cubin, arrays) for name in peers(bench)}
+    others = peers(bench)
+    rivals |= {name: {"cuda.core": cuda_core, "CuPy": cupy}[name](cubin) for name in others}
     figures = interleave(
         {name: after_draining(device, rival) for name, rival in rivals.items()},
         rounds=100 if bench.quick else 1000,
@@ -76,7 +77,7 @@ def run(bench):
         return Row(work=work, measured=figures[ours], peer=label, peer_measured=figures[peer], **target)
 
     yield row("Checked launch", "checked", at_most=2.5)
-    for peer in peers(bench):
+    for peer in others:
         yield row("Checked launch", "checked", peer, at_most=1)
     yield row("Checked launch, in a thread that set no context", "no context", at_most=2.5)
     yield row("Checked launch, on a stream", "on a stream", at_most=2.5)

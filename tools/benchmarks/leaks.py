@@ -23,7 +23,7 @@ def launches():
     device, saxpy = ex_jit.get_device("cuda"), ex_jit.Module(SAXPY).kernel("saxpy")
     x, y, out = (device.zeros(1000, np.float32) for _ in range(3))
     for index in itertools.count():
-        saxpy(2.0, x, y, out, 1000, grid=4 + index // 100, block=256)
+        saxpy(2.0, x, y, out, 1000, grid=4 + index // 200, block=32)
         yield
 
 

@@ -1,6 +1,7 @@
 """One small program, written once for each library, that starts and launches kernels for the first time."""
 
 import os
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -19,10 +20,17 @@ _SCRIPTS = {
 }
 
 
-def peers(bench):
-    """Those that can run here. CuPy's runtime does not start on a stand-in driver."""
-    usable = {"cuda.core": is_installed("cuda.core"), "CuPy": bench.real_gpu and is_installed("cupy")}
-    return [name for name, can_run in usable.items() if can_run]
+def peers(bench, source=SAXPY, kernel="saxpy"):
+    """Those that can run this kernel here. CuPy's runtime does not start on a stand-in driver."""
+    installed = {"cuda.core": is_installed("cuda.core"), "CuPy": bench.real_gpu and is_installed("cupy")}
+    working = []
+    for name in filter(installed.get, installed):
+        try:
+            start(name, source, kernel)
+            working.append(name)
+        except subprocess.CalledProcessError:
+            print(f"Left out: this version of {name} could not run {source.name}.", file=sys.stderr)
+    return working
 
 
 def start(library, *arguments, cache=None, processes=1):
