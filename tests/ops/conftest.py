@@ -2,7 +2,7 @@ import pytest
 
 import ex_jit
 from tests.backends.opencl.support import opencl_tuned_as
-from tests.ops.harness import TUNINGS, Rig
+from tests.ops.harness import TUNINGS, Rig, skip_without_nvrtc_for
 
 
 def rig_on(spec, monkeypatch):
@@ -10,6 +10,7 @@ def rig_on(spec, monkeypatch):
     monkeypatch.setenv("EX_JIT_DEVICE", spec)
     monkeypatch.setenv("EX_JIT_CPU_CHECKS", "all")
     rig = Rig(ex_jit.get_device(spec))
+    skip_without_nvrtc_for(rig.device.hardware.arch)
     yield rig
     rig.check_untouched()
 

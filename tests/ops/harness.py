@@ -11,12 +11,14 @@ When the test ends, the `rig` fixture checks that no guard byte, no byte between
 
 import math
 import mmap
+from functools import cache
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 import ex_jit
+from ex_jit.compiler.report import describe_toolkit
 
 F16, BF16, F32 = np.dtype("float16"), np.dtype(ml_dtypes.bfloat16), np.dtype("float32")
 I32, I64, U8 = np.dtype("int32"), np.dtype("int64"), np.dtype("uint8")
@@ -177,6 +179,16 @@ def assert_refused(function, arguments, changes, message):
     with pytest.raises(ex_jit.ArgumentError, match=f"^{function.__name__}: .*{message}"):
         function(**arguments)
     assert before == {name: array.tobytes() for name, array in arrays.items()}
+
+
+@cache
+def _architectures():
+    return describe_toolkit()["architectures"]
+
+
+def skip_without_nvrtc_for(arch):
+    if arch == "sm_70" and arch not in _architectures():
+        pytest.skip("sm_70 needs NVRTC 12")
 
 
 def read_only(array):

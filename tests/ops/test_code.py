@@ -7,6 +7,7 @@ import pytest
 
 from ex_jit.hardware import describe
 from ex_jit.ops._catalog import OPERATORS
+from tests.ops.harness import skip_without_nvrtc_for
 
 MATRIX_OPERATORS = ("moe_fused_gemm", "gdn_chunk_fwd", "gdn_recurrent")
 ARCHITECTURES = ("sm_70", "sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120")
@@ -16,6 +17,7 @@ WIDE_LOAD, WIDE_STORE = (rf"{access}\.global\S*\.v4\.[ubf]32" for access in ("ld
 
 
 def binaries(name, arch, variant=None):
+    skip_without_nvrtc_for(arch)
     operator = BY_NAME[name].tuned_for(describe(arch))
     return [
         kernel.compile(arch)

@@ -44,7 +44,7 @@ def test_run_gets_the_callers_arrays_plain_ints_and_a_stream_on_the_registrys_de
 
 
 def test_without_a_device_the_arguments_choose_it_and_the_tuning(tmp_path):
-    registry, old_device = ex_jit.Registry(), ex_jit.get_device("cpu:sm_70")
+    registry, old_device = ex_jit.Registry(), ex_jit.get_device("cpu:sm_75")
     path = write_factor(tmp_path)
     path.write_text(path.read_text().replace('"BY": 2', '"BY": threads'))
     registry.load(path)
