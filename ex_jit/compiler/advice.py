@@ -10,8 +10,9 @@ from ex_jit.compiler.toolkit import LAYOUTS, Toolkit
 from ex_jit.errors import CompileError
 
 _SHOWN_ERRORS = 8
-_HOST_LIBRARIES = (
-    r"(?:torch/|ATen/|c10/|pybind11/|Python\.h|cublas|cudnn|cufft|thrust/(?:device|host)_vector)"
+_SIGNS_OF_HOST_CODE = (
+    r'cannot open source file "(?:torch/|ATen/|c10/|pybind11/|Python\.h|cublas|cudnn|cufft|thrust/\w+_vector)'
+    r'|host (?:function|variable)s? (?:is|are) not allowed|"std" has no member "(?:cout|cerr|vector|string)"'
 )
 _HOST_CODE = (
     "This file has host code, and NVRTC compiles only device code. Put main(), launches with <<<...>>> and "
@@ -20,15 +21,13 @@ _HOST_CODE = (
 )
 # The first pattern that is found in the errors gives the advice.
 _ADVICE = (
-    (
-        rf'cannot open source file "{_HOST_LIBRARIES}|host (?:function|variable)s? (?:is|are) not allowed',
-        _HOST_CODE,
-    ),
+    (_SIGNS_OF_HOST_CODE, _HOST_CODE),
     (
         r"cannot open source file",
         "Check the header's name, then add its folder to include_dirs (-I), or its text to headers. "
         "The working directory is not searched.",
     ),
+    (r"(?i)out.of.memory", "The compiler ran out of memory. Free some, or split or simplify the source."),
     (r"unrecognized option|invalid value for|[Uu]nknown option", "Correct the option or remove it."),
     (
         r"not supported on \.target|requires \.target",
@@ -57,7 +56,9 @@ def compile_error(job: Job, target: str, diagnostics: Sequence[Diagnostic], tool
     shown = join(errors[:_SHOWN_ERRORS])
     if len(errors) > _SHOWN_ERRORS:
         shown += f"\n\n{len(errors) - _SHOWN_ERRORS} more errors are in this exception's `log`."
-    advice = next((advice for pattern, advice in _ADVICE if re.search(pattern, join(errors))), "")
+    # Later errors tend to follow from the first few.
+    causes = join(errors[:3])
+    advice = next((advice for pattern, advice in _ADVICE if re.search(pattern, causes)), "")
     if "cannot open source file" in shown and (wheels := missing_wheels(toolkit)):
         advice += f" If it is one of CUDA's headers: pip install {' '.join(wheels)}"
     message = f"Cannot compile {describe_job(job)} for {target}:\n\n{shown}\n\n{advice}"

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ex_jit.compiler.ptx import Slot
+from ex_jit.compiler.ptx import NOT_THE_USERS, Slot
 
 _EM_CUDA = 190
 _SHT_SYMTAB, _SHT_NOBITS = 2, 8
@@ -124,7 +124,7 @@ class Cubin:
             ):
                 name = self._string(self._strings, symbol.name)
                 in_memory = self._section_names[symbol.section].startswith((".nv.global", ".nv.constant"))
-                if in_memory and symbol.size and "$" not in name and not name.startswith(("__", ".")):
+                if in_memory and symbol.size and not name.startswith(".") and not NOT_THE_USERS.search(name):
                     slots.append(Slot(name, symbol.size, 1))
         return slots
 

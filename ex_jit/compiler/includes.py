@@ -9,6 +9,7 @@ import errno
 import os
 import stat
 from collections import deque
+from collections.abc import Collection
 
 from ex_jit.compiler.contract import Snapshot, Source
 from ex_jit.compiler.directives import Site, find_sites, join_spliced_includes
@@ -51,8 +52,10 @@ class _IsALink(Exception):
 
 
 class IncludeWalk:
-    def __init__(self, source: Source, main: str, text: bytes) -> None:
-        self._source = source
+    """`aliased` are the spellings that an earlier walk found to be aliases."""
+
+    def __init__(self, source: Source, main: str, text: bytes, aliased: Collection[str] = ()) -> None:
+        self._source, self._main_text, self._aliased = source, text, aliased
         self._options, folders, self._pre_includes = _split_options(source.options)
         self._roots = [os.path.join(source.directory, folder) for folder in (*source.include_dirs, *folders)]
         self._in_memory = {os.path.normpath(name): text for name, text in source.headers.items()}
@@ -78,6 +81,9 @@ class IncludeWalk:
                 self._rewrite(self._pending.popleft())
             if self._computed:
                 self._follow_macros()
+        if not self._aliased and not self._aliases.keys().isdisjoint(self._lookups):
+            # An alias would answer an include that must find nothing from where it stands.
+            return IncludeWalk(self._source, self._main.name, self._main_text, self._aliases).snapshot(inputs)
 
         inputs = inputs | self._inputs
         if self._options:
@@ -104,7 +110,7 @@ class IncludeWalk:
             )
             or self._find(f'"{path}"', self._main)
         )
-        return _spell(found, path)
+        return self._spell(found, path)
 
     def _rewrite(self, file: File) -> None:
         text = join_spliced_includes(file.text)
@@ -119,7 +125,7 @@ class IncludeWalk:
                 continue
             spelling = site.operand[1:-1]
             found = self._find(site.operand, file, site.is_next)
-            name = _spell(found, spelling)
+            name = self._spell(found, spelling)
             self._lookups.append(name)
             if found or name != spelling or site.is_next:
                 directive = f"__has_include(<{name}>" if site.is_test else f"#include <{name}>"
@@ -127,6 +133,12 @@ class IncludeWalk:
                 pieces += [text[copied : site.start], directive.encode(), splices]
                 copied = site.end
         file.text = b"".join([*pieces, text[copied:]]) if pieces else text
+
+    def _spell(self, found: File | None, spelling: str) -> str:
+        """The `./` keeps a user's helpers.h apart from the one that a toolkit header includes."""
+        if found:
+            return f"./{found.name}"
+        return ABSENT + spelling if spelling.startswith((".", "/")) or spelling in self._aliased else spelling
 
     def _follow_macros(self) -> None:
         from ex_jit.compiler.macros import Macros
@@ -255,13 +267,6 @@ def _as_real_folder(path: str) -> str | None:
     if stat.S_ISLNK(mode) and os.path.isdir(path):
         return os.path.realpath(path).rstrip("/")
     return path if stat.S_ISDIR(mode) else None
-
-
-def _spell(found: File | None, spelling: str) -> str:
-    """The `./` keeps a user's helpers.h apart from the one that a toolkit header includes."""
-    if found:
-        return f"./{found.name}"
-    return ABSENT + spelling if spelling.startswith((".", "/")) else spelling
 
 
 def _split_options(options: tuple[str, ...]) -> tuple[tuple[str, ...], list[str], list[str]]:

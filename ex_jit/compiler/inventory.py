@@ -13,7 +13,6 @@ from ex_jit.compiler.opaque import kernel_names, opaque_signature, opaque_variab
 from ex_jit.compiler.probe import Probe
 from ex_jit.program import EntryPoint, Signature, Variable
 
-_LIBRARY_NAMESPACES = ("cuda::", "std::", "thrust::", "cub::", "cooperative_groups::", "nv::", "nvcuda::")
 _MAX_FAILED_PASSES = 3
 
 
@@ -127,12 +126,12 @@ class Inventory:
         return Signature(name=probe.name, parameters=named)
 
     def _own_variables(self, code: str) -> dict[str, Variable]:
-        """As bytes. NVRTC also emits the constants of libraries, classes and templates."""
+        """As bytes. NVRTC also emits plain constants, and those of classes and templates."""
         return {
             name: variable
             for name, variable in opaque_variables(ptx.variables(code)).items()
             if re.fullmatch(r"[\w:]+", name)
-            and not name.startswith((*_LIBRARY_NAMESPACES, "_Z"))
+            and not name.startswith("_Z")
             and name[: name.rfind(":") + 1] in self._declared.namespaces
             and self._declared.may_make_variable(name.rpartition(":")[2])
         }

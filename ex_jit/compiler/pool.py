@@ -82,7 +82,7 @@ def _start(library: str) -> Worker:
 
 def _give_back(worker: Worker) -> None:
     with _lock:
-        if worker not in _busy or worker.resident_bytes > MAX_IDLE_BYTES:
+        if worker not in _busy or not worker.is_sound or worker.resident_bytes > MAX_IDLE_BYTES:
             _discard(worker)
             return
         _busy.remove(worker)

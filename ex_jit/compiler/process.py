@@ -3,6 +3,7 @@
 import _signal  # type: ignore[import-not-found]  # `signal` builds enums for a millisecond
 import marshal
 import os
+import re
 import select
 import sys
 import time
@@ -13,6 +14,8 @@ from ex_jit import settings
 
 _SCRIPT = os.path.join(os.path.dirname(__file__), "worker.py")
 _KEPT_ERROR_BYTES = 2000
+# Errors that NVRTC survives, but after which its state is not to be trusted.
+_BREAKDOWN = r"(?i)out.of.memory|internal.(?:compiler.)?error"
 
 
 class WorkerLost(Exception):
@@ -31,6 +34,7 @@ class Worker:
         self.pch_keys: list[str] = []
         self.resident_bytes = 0
         self.has_been_idle = False
+        self.is_sound = True
         self._architectures: list[int] | None = None
         self._error_output = b""
         self._began = False
@@ -72,6 +76,10 @@ class Worker:
         self._began = True
         result: dict[str, Any] = self._receive(deadline)
         self.pch_keys, self.resident_bytes = result["pch_keys"], result["resident_bytes"]
+        if result["error"] and re.search(
+            _BREAKDOWN, result["error"] + result["log"].decode(errors="replace")
+        ):
+            self.is_sound = False
         return result
 
     def has_ended(self) -> bool:

@@ -6,11 +6,17 @@ from typing import NamedTuple
 
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|("[^"\n]*")', re.DOTALL)
 _ENTRY = re.compile(r"\.entry\s+([\w$%]+)\s*(?:\(([^()]*)\))?[^{;()]*\{")
-_VARIABLE = re.compile(r"^(?:\.(?:visible|weak|common)\s+)?\.(?:global|const)\s([^;={]*)[;=]", re.MULTILINE)
+_VARIABLE = re.compile(
+    r"^[ \t]*(?:\.(?:visible|weak|common)\s+)?\.(?:global|const)\s([^;={]*)[;=]", re.MULTILINE
+)
 _DECLARATION = re.compile(
     r"(?:\.v(\d)\s+)?\.(?:[bsuf]|bf)(\d+)(x2)?\b.*?\s([\w$%]+)\s*((?:\[\s*\d*\s*\]\s*)*)$", re.DOTALL
 )
 _LOCATION = re.compile(r"\.loc\s+(\d+)\s+(\d+)")
+# The compiler's own strings and tables, and the hundreds of constants that CUDA's libraries leave behind.
+NOT_THE_USERS = re.compile(
+    r"\$|\b__|(?:_ZN|_cu_\w{8})(?:4cuda|6thrust|3cub|18cooperative_groups|2nv|6nvcuda)\d"
+)
 FILE = re.compile(r'(\.file\s+(\d+)\s+")([^"\n]*)".*')
 
 
@@ -46,10 +52,9 @@ def kernels(ptx: str) -> list[Kernel]:
 
 
 def variables(ptx: str) -> list[Slot]:
-    """Those in global and constant memory, less texture references and the compiler's own strings."""
-    declared = (text.strip() for text in _VARIABLE.findall(ptx))
-    slots = (_slot(text) for text in declared if _DECLARATION.search(text))
-    return [slot for slot in slots if "$" not in slot.name and not slot.name.startswith("__")]
+    """Those in global and constant memory, less texture references."""
+    declared = (text.strip() for text in _VARIABLE.findall(ptx) if not NOT_THE_USERS.search(text))
+    return [_slot(text) for text in declared if _DECLARATION.search(text)]
 
 
 def _slot(text: str) -> Slot:

@@ -19,10 +19,17 @@ from ex_jit.compiler.reader import digest
 from ex_jit.compiler.toolkit import Toolkit
 
 PROGRAM_NAME = "ex_jit.cu"
-_PRELUDE = "ex_jit/prelude.h"
+_PRELUDE_NAME = "ex_jit/prelude.h"
 # The symbols of static things hold the name of the first external definition, or the random seed where a
 # precompiled header hides that. Making the two the same makes the code the same either way.
 _UNIT_ID = "ec0dac0d"
+# libcu++ unrolls its type lists 16 deep with the preprocessor, which takes a third of a CUB kernel's compile
+# time. Half that depth costs next to nothing, and gives the same code.
+_PRELUDE = f"""extern "C" __device__ void {_UNIT_ID}() {{}}
+#ifndef _CCCL_META_UNROLL_LIMIT
+#define _CCCL_META_UNROLL_LIMIT 8
+#endif
+"""
 
 _HOST_INCLUDE = re.compile(rf'include[ \t]*[<"]({"|".join(HOST_HEADERS)})[>"]'.encode())
 _CCCL_FOLDERS = ("cub/", "cuda/", "thrust/", "nv/")
@@ -52,11 +59,9 @@ class Request:
         for text in snapshot.files.values():
             for header in _HOST_INCLUDE.findall(text):
                 self._headers.setdefault(header, b"\n")
-        self._headers[_PRELUDE.encode()] = f'extern "C" __device__ void {_UNIT_ID}() {{}}\n{before}'.encode(
-            errors="replace"
-        )
+        self._headers[_PRELUDE_NAME.encode()] = (_PRELUDE + before).encode(errors="replace")
 
-        included = [probe.HEADER, _PRELUDE, *snapshot.pre_includes, f"./{snapshot.main}"]
+        included = [probe.HEADER, _PRELUDE_NAME, *snapshot.pre_includes, f"./{snapshot.main}"]
         # A precompiled header ends at the first declaration, so `after` may vary.
         self._prefix = "".join(f"#include <{name}>\n" for name in included) + "struct __ex_jit_end;\n"
         self._after = after

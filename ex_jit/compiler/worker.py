@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 IDLE_SECONDS = 120
 KEPT_PRECOMPILED_HEADERS = 2
 PCH_HEAP_EXHAUSTED = 14
+# NVRTC maps its scratch file, so filling a container's small /dev/shm would end this process with SIGBUS.
+PCH_FREE_BYTES = 1 << 30
 
 # NVRTC searches the working directory for headers and writes its path into line tables. The first of these
 # that exists is taken: they have no headers, and are the same everywhere.
@@ -119,6 +121,9 @@ class PrecompiledHeaders:
             return self._nvrtc.compile(request, [option, b"--pch-messages=false"]) | {"pch_log": log}
         for folder in request["pch_folders"]:
             try:
+                space = os.statvfs(os.path.dirname(folder))
+                if space.f_bavail * space.f_frsize < PCH_FREE_BYTES:
+                    continue
                 os.mkdir(folder, 0o700)
             except OSError:
                 continue

@@ -114,9 +114,12 @@ def test_a_header_that_is_only_tested_for(tmp_path, name):
 def test_headers_of_one_name_stay_apart(tmp_path):
     files = {
         "k.cu": '#include <a.h>\n#include <b.h>\n#include "c/c.h"\n' + stores("A * 100 + B * 10 + C"),
-        "one/a.h": '#include "config.h"', "one/config.h": "#define A 1",
-        "two/b.h": '#include "config.h"', "two/config.h": "#define B 2",
-        "c/c.h": '#include "config.h"', "c/config.h": "#define C 3",
+        "one/a.h": '#include "config.h"',
+        "one/config.h": "#define A 1",
+        "two/b.h": '#include "config.h"',
+        "two/config.h": "#define B 2",
+        "c/c.h": '#include "config.h"',
+        "c/config.h": "#define C 3",
     }
     assert stored(build(write(tmp_path, files), include_dirs=[tmp_path / "one", tmp_path / "two"])) == 123
 
