@@ -1,4 +1,4 @@
-"""A kernel's native code: made quickly at first, and optimised once running it has cost as much as that would."""
+"""A kernel's native code: made quickly, and optimised once running it has cost as much as that would."""
 
 import json
 import struct

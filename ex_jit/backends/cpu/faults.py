@@ -52,6 +52,8 @@ def _access(plan: Plan, run: Run) -> tuple[pointees.Pointee, str]:
     target = pointees.identify(plan, run.stopped, run.fault_address)
     element = f" (element {target.offset // target.element_size})" if target.element_size > 1 else ""
     action = "write" if run.fault_flags & state.WRITE else "read"
+    if run.fault_flags & state.WRITE and run.fault_flags & state.NEEDS_VALUE:
+        action = "atomic update"
     return target, f"{action} of {_bytes(run.fault_size)} at offset {target.offset}{element} of {target.name}"
 
 
@@ -132,7 +134,7 @@ _WORKED_OUT: dict[int, Callable[[Plan, Run], _Words]] = {
 _PLAIN: dict[int, _Words] = {
     state.STACK_OVERFLOW: ("stack overflow", "Recurse less deeply, or use smaller local arrays."),
     state.BAD_CALL: (
-        "it called through the pointer {detail:#x}, which is null or not a function of that type in this module",
+        "it called through the pointer {detail:#x}, which is null or not a function of that type",
         "Take the function's address in this module's device code.",
     ),
     state.BAD_BRANCH: ("it branched to entry {detail} of a shorter table", "Check the switch's value."),

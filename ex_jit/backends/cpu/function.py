@@ -59,7 +59,8 @@ class CpuFunction(Function):
     def _plan(self, checks: str, launch: Launch, arguments: Arguments) -> Plan:
         if launch.cluster is not None:
             raise DeviceError(
-                "The CPU device does not support thread block clusters. Launch without `cluster`, or use a GPU."
+                "The CPU device does not support thread block clusters. "
+                "Launch without `cluster`, or use a GPU."
             )
         executable = self.executable(checks)
         self._check_against_code(executable, launch)
@@ -67,9 +68,9 @@ class CpuFunction(Function):
         blocks, room = math.prod(launch.grid), per_sm * self._hardware.sm_count
         if launch.cooperative and blocks > room:
             raise ArgumentError(
-                f"A cooperative launch of {self._name} needs all its {blocks} blocks resident, but only {room} fit "
-                f"({per_sm} on each of {self._hardware.sm_count} multiprocessors). Use a grid of at most "
-                "kernel.occupancy(block) * device.hardware.sm_count blocks."
+                f"A cooperative launch of {self._name} needs all its {blocks} blocks resident, "
+                f"but only {room} fit ({per_sm} on each of {self._hardware.sm_count} multiprocessors). "
+                "Use a grid of at most kernel.occupancy(block) * device.hardware.sm_count blocks."
             )
         # Blocks that wait for each other with no such promise get as much room as a real card would give.
         resident_limit = per_sm * _typical_sm_count(self._hardware.arch)

@@ -10,6 +10,7 @@ from ex_jit.backends.cpu.executable import Executable
 from ex_jit.backends.cpu.native import state
 from ex_jit.backends.cpu.native.state import Barrier, Block, Cell, Copy, Run, Shadow, Warp, Window
 from ex_jit.backends.cpu.regions import Pages
+from ex_jit.backends.cpu.translation import RESERVED_SHARED
 from ex_jit.program import Signature
 
 _LINE = 64
@@ -39,12 +40,14 @@ class Plan:
         self.arguments = arguments
         translation = executable.translation
 
-        windows, shared_bytes = [bytes(Window.SIZE)], 0
+        windows, shared_bytes, reserved = [bytes(Window.SIZE)], 0, {}
         for index, variable in enumerate(translation.shared):
             size = variable.size or launch.shared_bytes
             windows.append(
                 Window.pack(start=addresses.small_window_start(index), host=shared_bytes, readable=size)
             )
+            if variable.symbol == RESERVED_SHARED:
+                reserved = {"reserved_offset": shared_bytes, "reserved_bytes": size}
             shared_bytes += _aligned(size)
         windows.append(bytes(Window.SIZE))
         for index, (offset, size) in enumerate(
@@ -68,6 +71,7 @@ class Plan:
             block_count=math.prod(launch.grid),
             sm_count=driver.hardware.sm_count,
             resident_limit=resident_limit,
+            **reserved,
             **self._lay_out_block(shared_bytes),
         )
 

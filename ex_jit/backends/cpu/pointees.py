@@ -88,7 +88,7 @@ def _argument(plan: Plan, index: int) -> str:
 
 
 def _pointers(plan: Plan, in_structs: bool) -> Iterator[tuple[str, int, int]]:
-    """The name, value and pointee's size of each pointer among the arguments, or of each word that may be one."""
+    """The name, value and pointee's size of each argument, or word of one, that may be a pointer."""
     for index, parameter in enumerate(plan.signature.parameters):
         if parameter.kind != "pointer" and not in_structs:
             continue

@@ -39,7 +39,7 @@ def read_string(address: int, read: Callable[[int, int], bytes], limit: float = 
 
 
 def format_text(template: bytes, address: int, read: Callable[[int, int], bytes]) -> tuple[bytes, int]:
-    """The text, and how many arguments it used. As on a GPU, an unknown conversion is printed as it stands."""
+    """The text, and how many arguments it used. An unknown conversion is printed as it stands."""
     arguments = _Arguments(address, read)
 
     def convert(match: re.Match[bytes]) -> bytes:
@@ -102,5 +102,6 @@ def _real(number: float, kind: str, flags: str, precision: int) -> tuple[str, st
             round(int(whole + fraction, 16) / 16 ** (len(fraction) - precision)), f"0{precision + 1}x"
         )
         whole, fraction = rounded[0], rounded[1:]
-    digits = f"{whole}{'.' * (bool(fraction) or precision > 0 or '#' in flags)}{fraction.ljust(precision, '0')}p{exponent}"
+    fraction = fraction.ljust(precision, "0")
+    digits = f"{whole}{'.' if fraction or '#' in flags else ''}{fraction}p{exponent}"
     return (sign + "0x", digits) if kind == "a" else (sign + "0X", digits.upper())

@@ -61,7 +61,8 @@ def _free_bytes() -> int:
 def out_of_memory(nbytes: int) -> DeviceError:
     return DeviceError(
         f"The CPU device is out of memory: {nbytes:,} bytes were asked for, and "
-        f"{min(_free_bytes(), addresses.MAX_ALLOCATION):,} are free. Free other arrays, or use a smaller size."
+        f"{min(_free_bytes(), addresses.MAX_ALLOCATION):,} are free. "
+        "Free other arrays, or use a smaller size."
     )
 
 
@@ -112,7 +113,7 @@ def _next_window() -> int:
         return (_freed.popleft() + addresses.SLOTS) % (addresses.SLOTS * addresses.GENERATIONS)
     except IndexError:
         raise DeviceError(
-            f"The CPU device is out of memory: it holds {len(_regions):,} arrays, which is its limit. Free some."
+            f"The CPU device is out of memory: it holds {len(_regions):,} arrays, its limit. Free some."
         ) from None
 
 

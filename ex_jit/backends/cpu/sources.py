@@ -7,7 +7,7 @@ _TOOLKIT = "<toolkit>"
 
 
 def describe(origin: Sequence[tuple[int, int]], ptx_line: int, files: Mapping[str, str]) -> str:
-    """Such as "util.cuh:5, inlined at k.cu:12". Places in the toolkit's headers are left out if there are others."""
+    """Such as "util.cuh:5, inlined at k.cu:12". The toolkit's own lines come only as a last resort."""
     places = [f"{_file_name(files.get(str(file), ''))}:{line}" for file, line in origin]
     own = [place for place in places if not place.startswith(_TOOLKIT)]
     return ", inlined at ".join(own or places) or f"line {ptx_line} of the PTX"

@@ -5,6 +5,9 @@ from typing import NamedTuple
 # The symbol of every kernel's native code.
 ENTRY = "resume_thread"
 
+# From sm_80, each block has 1 KiB that starts at zero. cooperative_groups uses it for large tiles.
+RESERVED_SHARED = "%reserved_smem"
+
 
 class Site(NamedTuple):
     """An instruction at which a thread may stop. `origin` is as in `ptx.syntax`."""

@@ -1,15 +1,17 @@
 """Turns an address operand into a checked host address."""
 
+import functools
 from typing import NamedTuple
 
 from ex_jit.backends.cpu import addresses
+from ex_jit.backends.cpu.lowering import speculation
 from ex_jit.backends.cpu.lowering.builder import Value
 from ex_jit.backends.cpu.lowering.emitter import Emitter
 from ex_jit.backends.cpu.lowering.machine import FAULTED_BLOCK
 from ex_jit.backends.cpu.lowering.table import Operation
 from ex_jit.backends.cpu.native import access, races, state
 from ex_jit.backends.cpu.native.state import Window
-from ex_jit.backends.cpu.ptx.syntax import Address, Operand, PtxError, Variable
+from ex_jit.backends.cpu.ptx.syntax import PRED, Address, Operand, PtxError, Variable
 
 # With no clusters, a block's cluster is the block itself.
 SPACES = {
@@ -26,12 +28,11 @@ SPACES = {
 
 _SCOPES = ("cta", "gpu", "sys", "cluster")
 _ORDERS = ("weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "sc")
-_CACHE_HINTS = ("ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc", "mmio", "L2::64B", "L2::128B", "L2::256B")
-_CACHE_HINTS += tuple(
-    f"{level}::{policy}"
-    for level in ("L1", "L2")
-    for policy in ("evict_normal", "evict_unchanged", "evict_first", "evict_last", "no_allocate")
-)  # fmt: skip
+_EVICTIONS = ("evict_normal", "evict_unchanged", "evict_first", "evict_last", "no_allocate")
+_CACHE_HINTS = {
+    *("ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc", "mmio", "L2::64B", "L2::128B", "L2::256B"),
+    *(f"{level}::{policy}" for level in ("L1", "L2") for policy in _EVICTIONS),
+}
 
 
 def take_space(op: Operation) -> str:
@@ -161,6 +162,28 @@ def observe(e: Emitter, place: Place, offset: int, size: int, flags: int, value:
     if value is not None and size <= 8:
         known, flags = value.as_integer(), flags | state.HAS_VALUE
     e.attempt(races.observe, place._replace(offset=place.offset + offset).generic(), size, flags, known)
+
+
+def observe_read(e: Emitter, place: Place, size: int, flags: int, destination: Operand) -> None:
+    """A read counts only where its value may be used."""
+    if not e.is_used(destination):
+        return
+    flags, load = flags | needs_value(e, destination), e.instruction
+    # Only a load from a fixed address is safe for the compiler to hoist.
+    is_fixed = place.base.name.isdecimal()
+    choices = speculation.choices(e.frame.body, e.position, destination) if is_fixed else None
+    if choices is None:
+        observe(e, place, 0, size, flags)
+        return
+
+    def observe_if(condition: Operand) -> None:
+        with e.only_if(e.read(condition, PRED)):
+            selection, e.instruction = e.instruction, load
+            observe(e, place, 0, size, flags)
+            e.instruction = selection
+
+    for position, condition in choices.items():
+        e.frame.postponed[position].append(functools.partial(observe_if, condition))
 
 
 def needs_value(e: Emitter, destination: Operand) -> int:

@@ -89,6 +89,8 @@ class Value:
     def resize(self, bits: int) -> "Value":
         if self.is_float:
             return self.cast("fpext", "double") if bits == 64 else self.cast("fptrunc", "float")
+        if self.name.isdecimal() and not self.signed:
+            return self.ir.integer(bits, int(self.name))
         return self.cast("trunc" if bits < self.bits else "sext" if self.signed else "zext", f"i{bits}")
 
     def as_integer(self) -> "Value":

@@ -160,7 +160,7 @@ class Emitter(Machine):
 
     def elements(self, operand: Operand, count: int) -> list[Operand]:
         """The items of a vector operand."""
-        items = operand if isinstance(operand, list) else [operand]
+        items: list[Operand] = operand if isinstance(operand, list) else [operand]
         if isinstance(vector := self.find(operand), Variable) and vector.space == "reg" and vector.dimensions:
             items = [f"{vector.name}.{letter}" for letter in "xyzw"[: vector.dimensions[0]]]
         if len(items) != count:

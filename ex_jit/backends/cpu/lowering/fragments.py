@@ -24,17 +24,17 @@ _FORMATS = {
 
 
 class Layout(NamedTuple):
-    """`place(lane, i)` is the row and column of the lane's element `i`, of which it has `count`."""
+    """`place(lane, i)` is the row and column of the lane's element `i`, of which it has `length`."""
 
     type: Type
     rows: int
     columns: int
-    count: int
+    length: int
     place: Callable[[int, int], tuple[int, int]]
 
     @property
     def registers(self) -> int:
-        return self.count // per_register(self.type)
+        return self.length // per_register(self.type)
 
     @property
     def register_type(self) -> Type:
@@ -42,11 +42,11 @@ class Layout(NamedTuple):
 
     def transposed(self) -> "Layout":
         return Layout(
-            self.type, self.columns, self.rows, self.count, lambda lane, i: self.place(lane, i)[::-1]
+            self.type, self.columns, self.rows, self.length, lambda lane, i: self.place(lane, i)[::-1]
         )
 
-    def repeated(self, count: int) -> "Layout":
-        return self._replace(count=count, place=lambda lane, i: self.place(lane, i % self.count))
+    def repeated(self, length: int) -> "Layout":
+        return self._replace(length=length, place=lambda lane, i: self.place(lane, i % self.length))
 
 
 def per_register(type: Type) -> int:
@@ -65,7 +65,7 @@ def multiplicand_a(type: Type, m: int, k: int) -> Layout:
 
 
 def multiplicand_b(type: Type, k: int, n: int) -> Layout:
-    """A register holds neighbours in a column. The next register lies further down, or else 8 columns right."""
+    """A register holds neighbours in a column. The next one lies further down, or else 8 columns right."""
     width = per_register(type)
     bands = k // (4 * width)
 
@@ -129,6 +129,6 @@ def describe(header: bytes, layouts: list[tuple[Layout, int]]) -> bytes:
             per_register=per_register(layout.type),
             table=(len(layouts) - index) * matrices.Fragment.SIZE + len(tables),
         )
-        places = [layout.place(lane, i) for lane in range(32) for i in range(layout.count)]
+        places = [layout.place(lane, i) for lane in range(32) for i in range(layout.length)]
         tables += struct.pack(f"{len(places)}H", *(row * layout.columns + column for row, column in places))
     return header + records + tables

@@ -4,7 +4,8 @@ A frame is | header | parameters | results | registers and the arguments of its 
 depend on the prototype alone, so a caller can fill them in without knowing which function it calls.
 """
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 
 from ex_jit.backends.cpu.ptx.body import Body
 from ex_jit.backends.cpu.ptx.syntax import Displaced, Function, Prototype, Variable
@@ -33,6 +34,8 @@ class Frame:
     def __init__(self, function: Function, body: Body) -> None:
         self.function = function
         self.body = body
+        # Code to write just before the instruction at each position.
+        self.postponed: dict[int, list[Callable[[], None]]] = defaultdict(list)
         self.offsets: dict[Variable, int] = {}
         self.cleared_from = self._end = HEADER_BYTES
         if not function.is_kernel:

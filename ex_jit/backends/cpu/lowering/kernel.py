@@ -61,6 +61,8 @@ def _lower_function(e: Emitter, function: Function) -> None:
 
 
 def _lower_instruction(e: Emitter, instruction: Instruction) -> None:
+    for write_code in e.frame.postponed.get(e.position, ()):
+        write_code()
     # A branch reads its own guard: code that follows it may keep all that it knows.
     if instruction.guard is None or instruction.opcode in ("bra", "bra.uni"):
         table.lower(e, instruction)

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 from ex_jit.backends.cpu.lowering.builder import Value
 from ex_jit.backends.cpu.native.state import Run
 from ex_jit.backends.cpu.ptx.syntax import TYPES, PtxError, Variable
+from ex_jit.backends.cpu.translation import RESERVED_SHARED
 
 if TYPE_CHECKING:
     from ex_jit.backends.cpu.lowering.emitter import Emitter
 
 Reader = Callable[["Emitter"], Value | int]
 
-# From sm_80, the system keeps 1 KiB of each block's shared memory. cooperative_groups uses it for large tiles.
-RESERVED_SHARED = Variable("the reserved shared memory", "shared", TYPES["b8"], (1024,))
+_RESERVED = Variable(RESERVED_SHARED, "shared", TYPES["b8"], (1024,))
 
 
 def lane(e: "Emitter") -> Value:
@@ -71,11 +71,11 @@ _REGISTERS: dict[str, Reader] = {
     # The driver passes a cooperative launch's workspace in these two.
     "%envreg1": lambda e: _grid_workspace(e) >> 32,
     "%envreg2": _grid_workspace,
-    "%reserved_smem_offset_begin": lambda e: e.address_of(RESERVED_SHARED),
-    "%reserved_smem_offset_0": lambda e: e.address_of(RESERVED_SHARED),
-    "%reserved_smem_offset_1": lambda e: e.address_of(RESERVED_SHARED) + 64,
-    "%reserved_smem_offset_end": lambda e: e.address_of(RESERVED_SHARED) + RESERVED_SHARED.size,
-    "%reserved_smem_offset_cap": lambda e: RESERVED_SHARED.size,
+    "%reserved_smem_offset_begin": lambda e: e.address_of(_RESERVED),
+    "%reserved_smem_offset_0": lambda e: e.address_of(_RESERVED),
+    "%reserved_smem_offset_1": lambda e: e.address_of(_RESERVED) + 64,
+    "%reserved_smem_offset_end": lambda e: e.address_of(_RESERVED) + _RESERVED.size,
+    "%reserved_smem_offset_cap": lambda e: _RESERVED.size,
 }
 
 

@@ -100,7 +100,8 @@ class _Function:
 
     def text(self, linkage: str) -> str:
         parameters = ", ".join(map(str, self._parameters))
-        head = f"define {linkage}{result_type(self._function)} @{symbol(self._function)}({parameters}) nounwind {{"
+        result, name = result_type(self._function), symbol(self._function)
+        head = f"define {linkage}{result} @{name}({parameters}) nounwind {{"
         return "\n".join([head, *self._slots, *self._lines, "}"])
 
     def _name(self) -> str:

@@ -12,7 +12,7 @@ import ctypes
 import struct
 import sys
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -90,12 +90,13 @@ class I64(Integers):
     ELEMENT = ctypes.c_int64
 
 
-class Primitive(NamedTuple):
+class Primitive:
     """An operation given as LLVM IR, in which `{0}`... are the arguments and `{r}` is the result."""
 
-    result: type | None
-    code: str
-    declaration: str = ""
+    def __init__(self, result: type | None, code: str, declaration: str = "") -> None:
+        self.result = result
+        self.code = code
+        self.declaration = declaration
 
     def __call__(self, *arguments: float) -> Any:
         raise TypeError("Only native functions can call a primitive.")

@@ -46,9 +46,10 @@ _ROW_BYTES = 16
 
 
 class Fragment(Record):
-    """A matrix in a warp's registers. For each element of each lane in turn, a table gives its index in the matrix.
+    """A matrix in a warp's registers.
 
-    The table has 16-bit entries and lies `table` bytes after this record.
+    A table of 16-bit entries, `table` bytes after this record, gives the index in the matrix of each element
+    of each lane in turn.
     """
 
     format: int
@@ -85,7 +86,7 @@ class Transfer(Record):
 
 @native
 def multiply(warp: Warp, lanes: int) -> int:
-    """Sums are kept in doubles and rounded once, which is exact for integers and closer than a GPU for floats."""
+    """Sums are kept in doubles and rounded once: exact for integers, and closer than a GPU for floats."""
     leader = lane_thread(warp, lowest_bit(lanes))
     if lanes != FULL_MASK:
         return fail(leader, PARTIAL_WARP, lanes)

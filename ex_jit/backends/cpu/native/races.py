@@ -48,6 +48,8 @@ def forget(block: Block) -> None:
         fill(shadow.clocks, 0, shadow.cells - shadow.clocks)
         shadow.time = shadow.mixing_time = 0
     fill(shadow.cells, 0, run.shared_bytes * Cell.SIZE)
+    for byte in range(run.reserved_offset, run.reserved_offset + run.reserved_bytes):
+        Cell(shadow.cells + byte * Cell.SIZE).write = STAMP_WRITTEN
     join_block(block)
 
 

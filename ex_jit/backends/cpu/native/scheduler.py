@@ -120,6 +120,7 @@ def _start(block: Block) -> None:
     block.runnable = block.live_warps = (1 << run.warp_count) - 1
     fill(block.barriers, 0, BARRIERS * Barrier.SIZE)
     fill(block.shared, _POISON, run.shared_bytes)
+    fill(block.shared + run.reserved_offset, 0, run.reserved_bytes)
     for index in range(run.warp_count):
         warp = block_warp(block, index)
         warp.live = warp.ready = (1 << min(32, run.thread_count - 32 * index)) - 1

@@ -78,6 +78,8 @@ class Run(Record):
     shared_count: int
     shared_bytes: int
     dynamic_shared_bytes: int
+    reserved_offset: int
+    reserved_bytes: int
     grid_x: int
     grid_y: int
     grid_z: int

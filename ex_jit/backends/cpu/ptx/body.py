@@ -22,9 +22,11 @@ _STATEMENT = re.compile(
     rf"""[\s;]*(?:
         (?P<location>\.loc\b[^\n]*)
       | (?P<brace>[{{}}])
-      | (?P<label>{NAME})\s*:(?!:)\s*(?:\.(?P<table>callprototype|branchtargets|calltargets)(?P<entries>[^;]*);)?
+      | (?P<label>{NAME})\s*:(?!:)\s*
+        (?:\.(?P<table>callprototype|branchtargets|calltargets)(?P<entries>[^;]*);)?
       | (?P<declaration>\.[^;]*);
-      | (?:@\s*(?P<negated>!?)\s*(?P<guard>{NAME})\s+)?(?P<opcode>[a-z]\w*(?:\s*\.\w+(?:::\w+)*)*)(?P<operands>[^;]*);
+      | (?:@\s*(?P<negated>!?)\s*(?P<guard>{NAME})\s+)?
+        (?P<opcode>[a-z]\w*(?:\s*\.\w+(?:::\w+)*)*)(?P<operands>[^;]*);
     )""",
     re.ASCII | re.VERBOSE,
 )

@@ -191,7 +191,7 @@ class Instruction(NamedTuple):
 
 
 class Function(NamedTuple):
-    """A kernel or device function. `body` is unparsed text that starts on `line`, or None if it is external."""
+    """A kernel or device function. `body` is text that starts on `line`, or None if it is external."""
 
     name: str
     is_kernel: bool

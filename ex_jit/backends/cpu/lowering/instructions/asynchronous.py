@@ -50,7 +50,7 @@ def _land(e: Emitter, newest: Value | int) -> None:
 
 
 def _operate(e: Emitter, op: Operation, address: Operand, action: int, *counts: Value | int) -> Value:
-    """`counts` are the arrivals, the arrivals to stop expecting, and the bytes to expect. Returns the old state."""
+    """Returns the old state. `counts` are arrivals, arrivals to stop expecting, and bytes to expect."""
     access.take_order(op, "")
     place = access.place_of(e, address, access.take_space(op))
     e.attempt(mbarriers.operate, place.generic(), action, *(*counts, 0, 0, 0)[:3])

@@ -1,5 +1,7 @@
 """Atomics, reductions and fences. They are real atomics, since several launches may run at once."""
 
+from collections.abc import Callable
+
 from ex_jit.backends.cpu.lowering import access, formats
 from ex_jit.backends.cpu.lowering.builder import Value
 from ex_jit.backends.cpu.lowering.emitter import Emitter
@@ -8,7 +10,7 @@ from ex_jit.backends.cpu.lowering.table import HALVES, WORDS, Operation, instruc
 from ex_jit.backends.cpu.native import state
 from ex_jit.backends.cpu.ptx.syntax import F32, Type
 
-_INTEGER_UPDATES = {
+_INTEGER_UPDATES: dict[str, Callable[..., Value]] = {
     "add": lambda old, b: old + b,
     "and": lambda old, b: old & b,
     "or": lambda old, b: old | b,

@@ -44,8 +44,7 @@ def load(e: Emitter, op: Operation) -> None:
         host = access.locate(e, place, size * len(items), 0)
         if access.is_watched(e, place):
             for index, item in enumerate(items):
-                if e.is_used(item):
-                    access.observe(e, place, index * size, size, strong | access.needs_value(e, item))
+                access.observe_read(e, place._replace(offset=place.offset + index * size), size, strong, item)
         values = [e.load(type, host + index * size if index else host) for index in range(len(items))]
     if strong:
         e.poll(space)

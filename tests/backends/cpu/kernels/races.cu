@@ -1,0 +1,79 @@
+#include <cuda_pipeline.h>
+
+// With `barriers` = 3 it is right. Each bit that is missing drops a barrier.
+__global__ void reverse_twice(int* out, int barriers) {
+    __shared__ int tile[64];
+    for (int round = 0; round < 2; round++) {
+        tile[threadIdx.x] = out[threadIdx.x];  // write
+        if (barriers & 1) __syncthreads();
+        out[threadIdx.x] = tile[63 - threadIdx.x] + 1;  // read
+        if (barriers & 2) __syncthreads();
+    }
+}
+
+__global__ void exchange_in_warp(int* out, unsigned mask, int distance) {
+    __shared__ int tile[64];
+    tile[threadIdx.x] = 0;
+    __syncthreads();
+    tile[threadIdx.x] = threadIdx.x;
+    __syncwarp(mask >> threadIdx.x % 32 & 1 ? mask : ~mask);
+    out[threadIdx.x] = tile[threadIdx.x ^ distance];
+}
+
+// Lane 0's write reaches lane 2 only through lane 1.
+__global__ void relay(int* out) {
+    __shared__ int cell;
+    if (threadIdx.x == 0) cell = 5;
+    if (threadIdx.x < 2) __syncwarp(0b011);
+    if (threadIdx.x > 0) __syncwarp(0b110);
+    if (threadIdx.x == 2) *out = cell;
+}
+
+__global__ void set_flag(int* out, int factor) {
+    __shared__ int flag;
+    flag = 1 + factor * threadIdx.x;
+    __syncthreads();
+    *out = flag;
+}
+
+__global__ void histogram(int* out, bool clears, bool waits) {
+    __shared__ int bins[4];
+    if (clears && threadIdx.x < 4) bins[threadIdx.x] = 0;
+    __syncthreads();
+    atomicAdd(&bins[threadIdx.x % 4], 1);
+    if (waits) __syncthreads();
+    if (threadIdx.x < 4) out[threadIdx.x] = bins[threadIdx.x];
+}
+
+// Only the first block fills the whole tile.
+__global__ void partly_filled(int* out) {
+    __shared__ int tile[32];
+    if (blockIdx.x == 0 || threadIdx.x < 20) tile[threadIdx.x] = 1;
+    __syncthreads();
+    out[threadIdx.x] = tile[31 - threadIdx.x];  // unwritten
+}
+
+__global__ void adjacent_bytes(char* out) {
+    __shared__ char bytes[64];
+    bytes[threadIdx.x] = threadIdx.x;
+    __syncthreads();
+    out[threadIdx.x] = bytes[63 - threadIdx.x];
+}
+
+__global__ void copy_then_read(int* out, const int* in, bool barrier_first) {
+    __shared__ int tile[64];
+    __pipeline_memcpy_async(tile + threadIdx.x, in + threadIdx.x, 4);
+    __pipeline_commit();
+    if (barrier_first) __syncthreads();
+    __pipeline_wait_prior(0);
+    if (!barrier_first) __syncthreads();
+    out[threadIdx.x] = tile[63 - threadIdx.x];
+}
+
+// The compiler loads `cell` whatever `wanted` is, and selects afterwards.
+__global__ void maybe_read(int* out, bool written, bool wanted) {
+    __shared__ int cell;
+    if (written && threadIdx.x == 0) cell = 20;
+    __syncthreads();
+    *out = wanted ? 2 * cell + 1 : -5;
+}
