@@ -6,7 +6,7 @@ import pytest
 from ex_jit import ArgumentError, ops
 from tests.ops.gdn import assert_close, random_state, random_tokens, reference, unit
 from tests.ops.harness import BF16, F16, F32, I32, I64, assert_same_bits
-from tests.ops.matrix import each_dtype, each_path, far_apart, one_path, targets
+from tests.ops.matrix import each_dtype, each_path, far_apart, in_host_memory, one_path
 from tests.ops.matrix import rig as rig
 
 
@@ -25,7 +25,7 @@ def test_batches_with_grouped_heads_and_more_chunks_than_stages(rig, dtype):
     check(rig, tokens, random_state(rig, tokens))
 
 
-@targets(("sm_80", F16))
+@one_path
 def test_the_head_sizes_of_the_models(rig, dtype):
     tokens = random_tokens(rig, dtype, 130, heads=(1, 2), sizes=(128, 128))
     check(rig, tokens, random_state(rig, tokens), use_qk_l2norm=True)
@@ -45,7 +45,7 @@ def test_lengths_around_a_chunk_from_no_state(rig, dtype, length):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize(("arch", "dtype", "length"), [("sm_80", F16, 8192), ("sm_90", BF16, 2048)])
+@pytest.mark.parametrize(("arch", "dtype", "length"), [("sm_80", F16, 8192), ("sm_90", BF16, 2048)], ids=str)
 def test_a_long_sequence_that_never_forgets(rig, dtype, length):
     tokens = random_tokens(rig, dtype, length)
     check(rig, tokens._replace(gate=np.zeros_like(tokens.gate)), use_qk_l2norm=True)
@@ -203,7 +203,7 @@ def test_rows_of_any_stride_and_alignment(rig, dtype, placement):
     check(rig, tokens, random_state(rig, tokens), placement=placement)
 
 
-@one_path
+@in_host_memory
 def test_offsets_past_32_bits(rig, dtype):
     tokens = random_tokens(rig, dtype, 66, batch=2)
     results = ops.gdn_chunk_fwd(*(far_apart(array, 2) for array in tokens[:3]), tokens.gate, tokens.beta)

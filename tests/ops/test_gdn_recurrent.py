@@ -8,7 +8,7 @@ from ex_jit import ArgumentError, ops
 from tests.ops import gdn
 from tests.ops.gdn import random_state, random_tokens, reference
 from tests.ops.harness import F16, F32, I32, I64, assert_same_bits
-from tests.ops.matrix import each_dtype, each_path, far_apart, one_path
+from tests.ops.matrix import each_dtype, each_path, far_apart, in_host_memory, one_path
 from tests.ops.matrix import rig as rig
 
 assert_close = partial(gdn.assert_close, state_tolerance=1e-5)
@@ -101,7 +101,7 @@ def test_no_tokens_change_nothing(one_rig, batch, length):
     assert_same_bits(state, initial)
 
 
-@one_path
+@in_host_memory
 def test_offsets_past_32_bits(rig, dtype):
     tokens = random_tokens(rig, dtype, 2, batch=3)
     initial = random_state(rig, tokens)

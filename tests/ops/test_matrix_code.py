@@ -13,8 +13,8 @@ from ex_jit.ops._gdn_chunk_fwd import GdnChunkFwd
 from ex_jit.ops._gdn_recurrent import GdnRecurrent
 from ex_jit.ops._moe_fused_gemm import MoeFusedGemm
 from tests.ops.harness import BF16, F16, F32, I32
-from tests.ops.matrix import each_path
 from tests.ops.matrix import rig as rig
+from tests.ops.matrix import targets
 
 WIDE_LOAD = r"ld\.global\S*\.v4\.[ubf]32"
 WIDE_STORE = r"st\.global\S*\.v4\.[ubf]32"
@@ -78,6 +78,7 @@ def test_products_use_tensor_cores_and_asynchronous_copies(arch, dtype, element)
         assert re.search(WIDE_STORE, ptx)
 
 
+@pytest.mark.exhaustive
 def test_sm_75_has_the_shorter_product_and_wide_loads():
     for ptx in product_kernels(F16, "sm_75"):
         assert "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32" in ptx
@@ -103,7 +104,7 @@ def test_the_tuning_fits_shared_memory(operator, arch):
     assert 0 < tuning.shared_mem_bytes <= hardware.max_shared_bytes
 
 
-@each_path
+@targets(("sm_70", BF16), ("sm_75", F16), ("sm_80", F16), ("sm_90", BF16))
 def test_a_product_of_tiles_feeds_the_next_exactly(rig, dtype):
     left, right = rig.random.integers(-3, 4, (2, 32, 128))
     result = rig.output((16, 16), F32)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from ex_jit import ArgumentError, ops
-from tests.ops.harness import BF16, F16, F32, I32, I64, assert_rowwise, assert_same_bits
-from tests.ops.matrix import each_dtype, each_path, far_apart, one_path, sparse_zeros
+from tests.ops.harness import BF16, F16, F32, I32, I64, assert_rowwise, assert_same_bits, sparse_zeros
+from tests.ops.matrix import each_dtype, each_path, far_apart, in_host_memory, one_path
 from tests.ops.matrix import rig as rig
 from tests.ops.moe import random_layer, reference
 
@@ -42,7 +42,7 @@ def test_one_token(rig, dtype, hidden, inner, experts, top_k):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize(("arch", "dtype", "tokens"), [("sm_80", F16, 8), ("sm_90", BF16, 80)])
+@pytest.mark.parametrize(("arch", "dtype", "tokens"), [("sm_80", F16, 8), ("sm_90", BF16, 80)], ids=str)
 def test_the_expert_size_of_a_model(rig, dtype, tokens):
     check(rig, random_layer(rig, dtype, tokens, 2, hidden=2048, inner=512))
 
@@ -116,7 +116,7 @@ def test_any_stride_and_alignment(rig, dtype, tokens, experts, placement):
     check(rig, random_layer(rig, dtype, tokens, experts), **placement)
 
 
-@one_path
+@in_host_memory
 @each_route
 def test_tokens_past_32_bit_offsets(rig, dtype, tokens, experts):
     layer = random_layer(rig, dtype, tokens, experts)
