@@ -25,6 +25,9 @@ class Form(NamedTuple):
     keywords: tuple[str, ...]
     conditional: bool
 
+    def ticket_names(self) -> list[str]:
+        return [f"ticket{index}" for index, way in enumerate(self.handling) if way != VALUE]
+
 
 _TEMPLATE = """
 def launch({parameters}*more, {keyword_parameters}, **unknown):
@@ -33,34 +36,33 @@ def launch({parameters}*more, {keyword_parameters}, **unknown):
         try:
             plan = idle.pop()
         except IndexError:
-            plan = new_slot().blank
-        {fields} = plan
+            plan = new_slot().blank()
         try:
             if not ({same_keywords} and {usable}):
-                {fields} = plan = slot[{key}]
+                plan = plan.slot[{key}]
                 if not ({usable}):
                     raise LookupError
             try:
-                pack(data, 0, {remembered})
+                pack(plan.data, 0, {remembered})
             except (LookupError, AttributeError):
-                {fields} = plan = slot[{key}]
+                plan = plan.slot[{key}]
                 if not ({usable}):
                     raise LookupError
-                pack(data, 0, {admitted})
+                pack(plan.data, 0, {admitted})
         except Exception:  # the full check says what is wrong
-            idle.append(slot.discard(plan))
+            idle.append(plan.slot.discard(plan))
         else:
+            start = plan.start
             status = start()[0]
             if status:
-                recover(status)
-            idle.append(plan)
-            return
+                plan.recover(status)
+            return idle.append(plan)
     given = [arg for arg in ({arguments}) if arg is not MISSING]
     check_and_launch(*given, *more, {keyword_arguments}, **unknown)
 """
 
-_SAME = "({0} is last_{0} or type({0}) is int and {0} == last_{0})"
-_SAME_STREAM = "(stream is last_stream or type(stream) is Stream and stream._lane is last_stream)"
+_SAME = "({0} is plan.{0} or type({0}) is int and {0} == plan.{0})"
+_SAME_STREAM = "(stream is plan.stream or type(stream) is Stream and stream._lane is plan.stream)"
 _SIZES_KEY = "{0} if type({0}) is int else exact_sizes({0})"
 _KEYS = {
     "stream": "stream_key(stream)",
@@ -73,10 +75,10 @@ _KEYS = {
 @cache
 def generate(signature: Signature, form: Form) -> tuple[CodeType, struct.Struct]:
     """The code that defines `launch`, and the layout that its `pack` must have."""
-    layout, guards, tickets, remembered, admitted = "=", [], [], [], []
+    layout, guards, remembered, admitted = "=", [], [], []
     offsets = Arguments(signature).offsets
     for index, (parameter, way) in enumerate(zip(signature.parameters, form.handling, strict=True)):
-        arg, ticket = f"arg{index}", f"ticket{index}"
+        arg, ticket = f"arg{index}", f"plan.ticket{index}"
         scalar = parameter.dtype if parameter.kind == "value" and parameter.lanes == 1 else None
         code, first_try = f"{parameter.size}s", None
         if way == VALUE and scalar in values.INTEGER_CODES:
@@ -93,14 +95,11 @@ def generate(signature: Signature, form: Form) -> tuple[CodeType, struct.Struct]
             unless_null = "" if way == ANCHOR else f"NULL if {arg} is None else "
             first_try = f"{unless_null}{arg}._admitted[{ticket}]"
             value = f"{unless_null}admit({arg}, {ticket})"
-        if way != VALUE:
-            tickets.append(ticket)
         layout += f"{offsets[index] - struct.calcsize(layout)}x{code}"
         remembered.append(first_try or value)
         admitted.append(value)
 
     arguments, keywords = [f"arg{index}" for index in range(len(offsets))], form.keywords
-    fields = [*(f"last_{name}" for name in keywords), "lane, holds, data, start, recover", *tickets, "slot"]
     source = _TEMPLATE.format(
         parameters="".join(f"{arg}=MISSING, " for arg in arguments) + ("/, " if arguments else ""),
         arguments="".join(f"{arg}, " for arg in arguments),
@@ -109,11 +108,10 @@ def generate(signature: Signature, form: Form) -> tuple[CodeType, struct.Struct]
         ),
         keyword_arguments=", ".join(f"{name}={name}" for name in keywords),
         scalars_fit="".join(f"{guard} and " for guard in guards),
-        fields=", ".join(fields),
         same_keywords=" and ".join(
             _SAME_STREAM if name == "stream" else _SAME.format(name) for name in keywords
         ),
-        usable="lane.direct and holds()" if form.conditional else "lane.direct",
+        usable="plan.lane.direct and plan.holds()" if form.conditional else "plan.lane.direct",
         key=", ".join([_home(form), *(_KEYS.get(name, _SIZES_KEY).format(name) for name in keywords)]),
         remembered=", ".join(remembered),
         admitted=", ".join(admitted),

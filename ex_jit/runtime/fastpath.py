@@ -9,6 +9,7 @@ function takes what it recognises, and gives everything else, errors included, t
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ import numpy as np
 from ex_jit.backends.contract import Arguments, DirectLaunch
 from ex_jit.program import Signature
 from ex_jit.runtime import frameworks
-from ex_jit.runtime.codegen import VALUE, Form, generate
+from ex_jit.runtime.codegen import Form, generate
 from ex_jit.runtime.lane import Lane
 from ex_jit.runtime.packer import Packer
 from ex_jit.runtime.shape import check_launch
@@ -28,9 +29,6 @@ _MOST_ROUTES, _MOST_PLANS = 64, 1024
 _MISSING = object()
 _INTEGERS = frozenset([int, *(np.dtype(code).type for code in np.typecodes["AllInteger"])])
 _REALS = _INTEGERS | {float, np.float16, np.float32, np.float64}
-
-# The keywords' values, then lane, holds, data, start, recover, the tickets, and the slot.
-Plan = tuple[Any, ...]
 
 
 class Route(NamedTuple):
@@ -47,29 +45,44 @@ class Route(NamedTuple):
     holds: Callable[[], bool] | None
 
 
-class Slot(dict[tuple[Any, ...], Plan]):
+class Plan:
+    """A prepared launch. Each form's subclass adds its keywords' values and its tickets."""
+
+    __slots__ = ("code", "data", "holds", "key", "lane", "recover", "slot", "start")
+
+    def __init__(self, slot: "Slot", key: object, **fields: object) -> None:
+        self.slot, self.key = slot, key
+        for name, value in fields.items():
+            setattr(self, name, value)
+
+
+@cache
+def _plan_type(form: Form) -> type[Plan]:
+    return type("Plan", (Plan,), {"__slots__": (*form.keywords, *form.ticket_names())})
+
+
+class Slot(dict[Any, Plan]):
     """The argument bytes of one call in progress, and the plans over them by (home, *keywords' values)."""
 
     def __init__(self, signature: Signature, form: Form, routes: dict[Any, Route]) -> None:
         self._arguments = Arguments(signature)
-        self._keywords = form.keywords
+        self._keywords, self._ticket_names = form.keywords, form.ticket_names()
+        self._plan_type = _plan_type(form)
         self._routes = routes
-        self._plan_size = len(form.keywords) + 5 + sum(way != VALUE for way in form.handling)
 
-    @property
     def blank(self) -> Plan:
         """A plan that no call matches."""
-        return (*[_MISSING] * self._plan_size, self)
+        return self._plan_type(self, None, grid=_MISSING)
 
     def discard(self, plan: Plan) -> Plan:
         """Forget a plan that a call could not use, since its route may have been replaced."""
-        for key in [key for key, kept in self.items() if kept is plan]:
-            del self[key]
-        return self.blank
+        self.pop(plan.key, None)
+        return self.blank()
 
     def __missing__(self, key: tuple[Any, ...]) -> Plan:
-        home, *given = key
-        shape = dict(zip(self._keywords, given, strict=True))
+        home, *values = key
+        keywords = dict(zip(self._keywords, values, strict=True))
+        shape = keywords.copy()
         route = self._routes[home, shape.pop("stream", None), shape.pop("device", None)]
         launch = check_launch(route.kernel.entry, route.lane, **shape) if route.lane.direct else None
         if launch is None:
@@ -77,8 +90,18 @@ class Slot(dict[tuple[Any, ...], Plan]):
         prepared = DirectLaunch.of(route.kernel.function.prepare(launch, self._arguments))
         if len(self) >= _MOST_PLANS:
             self.clear()
-        driving = (self._arguments.data, prepared.call, prepared.recover)
-        plan = self[key] = (*given, route.lane, route.holds, *driving, *route.tickets, self)
+        plan = self[key] = self._plan_type(
+            self,
+            key,
+            code=route.kernel.code,  # a reload in another thread must not unload it under this call
+            lane=route.lane,
+            holds=route.holds,
+            data=self._arguments.data,
+            start=prepared.call,
+            recover=prepared.recover,
+            **keywords,
+            **dict(zip(self._ticket_names, route.tickets, strict=True)),
+        )
         return plan
 
 
@@ -119,16 +142,18 @@ class FastPath:
         """Plans and slots refer to each other, and would keep the code loaded until a garbage collection."""
         self._routes.clear()
         for plan in self._idle.copy():
-            plan[-1].clear()
+            plan.slot.clear()
         self._idle.clear()
 
 
 def _exact_sizes(sizes: Any) -> Any:
     """An immutable key. 4.0 would equal 4 as one, but is no size."""
     if type(sizes) is tuple or type(sizes) is list:
-        if _INTEGERS.issuperset(map(type, sizes)):
-            return tuple(sizes)
-    elif sizes is None or type(sizes) in _INTEGERS:
+        for size in sizes:
+            if type(size) not in _INTEGERS:
+                raise LookupError
+        return tuple(sizes)
+    if sizes is None or type(sizes) in _INTEGERS:
         return sizes
     raise LookupError
 
