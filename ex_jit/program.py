@@ -1,12 +1,13 @@
 """What a compile produces: device code, and what is known of each kernel in it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
+from ex_jit.record import Record
 
-@dataclass(frozen=True, kw_only=True)
-class Parameter:
+
+class Parameter(Record):
     """One parameter of a kernel. `type` is its spelling in the kernel's language.
 
     The fields after `alignment` tell the runtime what the parameter accepts:
@@ -33,8 +34,7 @@ class Parameter:
         return f"{self.type} {self.name}".rstrip()
 
 
-@dataclass(frozen=True, kw_only=True)
-class Signature:
+class Signature(Record):
     """A kernel's name as its author would write it, and its parameters."""
 
     name: str
@@ -44,8 +44,7 @@ class Signature:
         return f"{self.name}({', '.join(map(str, self.parameters))})"
 
 
-@dataclass(frozen=True, kw_only=True)
-class EntryPoint:
+class EntryPoint(Record):
     """One kernel of a program. `symbol` is its name in the device code; `shared_bytes` is the static part."""
 
     symbol: str
@@ -55,8 +54,7 @@ class EntryPoint:
     spill_bytes: int = 0
 
 
-@dataclass(frozen=True, kw_only=True)
-class Variable:
+class Variable(Record):
     """A module variable. `dtype` is as in `Parameter`; for a struct it is None and `shape` counts bytes."""
 
     symbol: str
@@ -64,8 +62,7 @@ class Variable:
     dtype: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Program:
+class Program(Record):
     """The result of one compile, as the cache keeps it.
 
     `image` is the native code (a cubin); it is empty where only `ptx` could be made. `arch` is the target

@@ -3,14 +3,14 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from ex_jit.hardware import Hardware
 from ex_jit.program import Program
+from ex_jit.record import Record
 
 
-@dataclass(frozen=True, kw_only=True)
-class Source:
+class Source(Record):
     """A `Module`'s arguments, before anything is read.
 
     Exactly one of `path` (absolute) and `text` is set. `name` is the file name that messages show.
@@ -34,8 +34,7 @@ class Source:
         return os.path.splitext(self.path or self.name)[1].lower()
 
 
-@dataclass(frozen=True, kw_only=True)
-class Snapshot:
+class Snapshot(Record):
     """A source with every byte that it reaches, read once. It can be pickled and compiled elsewhere.
 
     `files` maps names that do not depend on where the project lies to UTF-8 contents; `main` is the name
@@ -57,8 +56,7 @@ class Snapshot:
     pre_includes: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
-class Job:
+class Job(Record):
     """One compile: a snapshot's non-template kernels, or one `instantiation` such as `scale<float, 4>`."""
 
     snapshot: Snapshot
