@@ -19,7 +19,7 @@ class Record:
         for name, spec in self.__dataclass_fields__.items():
             state[name] = values.pop(name, spec.default)
             if state[name] is MISSING:
-                if spec.default_factory is MISSING:
+                if not callable(spec.default_factory):
                     raise TypeError(f"{kind} needs the keyword argument {name!r}.")
                 state[name] = spec.default_factory()
         if values:

@@ -31,7 +31,7 @@ def script_for(page):
     return "\n".join(steps) if len(steps) > 1 else None
 
 
-@pytest.mark.parametrize("page", filter(script_for, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(script_for, PAGES)], ids=lambda page: page.name)
 def test_examples_run(page, tmp_path):
     if page.name == "opencl.md":
         opencl_device()  # skips where there is none

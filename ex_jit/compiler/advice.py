@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ex_jit.compiler.contract import Job
 from ex_jit.compiler.declarations import Declarations
-from ex_jit.compiler.diagnostics import Diagnostic, join
+from ex_jit.compiler.diagnostics import TOOLKIT, Diagnostic, join
 from ex_jit.compiler.toolkit import LAYOUTS, Toolkit
 from ex_jit.errors import CompileError
 
@@ -19,7 +19,11 @@ _HOST_CODE = (
     "host-only includes between `#ifndef __CUDACC_RTC__` and `#endif`, or move them to another file; launch "
     "from Python instead. Mark each helper of a kernel __device__, or pass options=['-default-device']."
 )
-# The first pattern that is found in the errors gives the advice.
+_TWO_COPIES_OF_CCCL = (
+    "Your own copy of CCCL is mixed with the toolkit's, because only the headers that your source reaches "
+    "are taken from yours. Include the CCCL headers that the toolkit's need, such as <cuda/atomic>, yourself."
+)
+# The first pattern that is found in the error gives the advice.
 _ADVICE = (
     (_SIGNS_OF_HOST_CODE, _HOST_CODE),
     (
@@ -28,6 +32,14 @@ _ADVICE = (
         "The working directory is not searched.",
     ),
     (r"(?i)out.of.memory", "The compiler ran out of memory. Free some, or split or simplify the source."),
+    (
+        r"annotation on lambda",
+        "Remove __device__ and __host__ from the lambda: in device code it needs neither.",
+    ),
+    (
+        r"unrecognized token",
+        "Outside comments and strings, NVRTC takes only ASCII. Look for a curly quote or a no-break space.",
+    ),
     (r"unrecognized option|invalid value for|[Uu]nknown option", "Correct the option or remove it."),
     (
         r"not supported on \.target|requires \.target",
@@ -56,9 +68,11 @@ def compile_error(job: Job, target: str, diagnostics: Sequence[Diagnostic], tool
     shown = join(errors[:_SHOWN_ERRORS])
     if len(errors) > _SHOWN_ERRORS:
         shown += f"\n\n{len(errors) - _SHOWN_ERRORS} more errors are in this exception's `log`."
-    # Later errors tend to follow from the first few.
-    causes = join(errors[:3])
-    advice = next((advice for pattern, advice in _ADVICE if re.search(pattern, causes)), "")
+    # Later errors tend to follow from the first.
+    cause = join(errors[:1])
+    advice = next((advice for pattern, advice in _ADVICE if re.search(pattern, cause)), "")
+    if cause.startswith(f"{TOOLKIT}/cuda/") and "cuda/std/version" in job.snapshot.files:
+        advice = _TWO_COPIES_OF_CCCL
     if "cannot open source file" in shown and (wheels := missing_wheels(toolkit)):
         advice += f" If it is one of CUDA's headers: pip install {' '.join(wheels)}"
     message = f"Cannot compile {describe_job(job)} for {target}:\n\n{shown}\n\n{advice}"

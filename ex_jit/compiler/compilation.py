@@ -8,9 +8,9 @@ from typing import Any
 
 from ex_jit import log, settings
 from ex_jit.compiler import advice, diagnostics, free_names, options, targets
+from ex_jit.compiler.allowances import Allowances
 from ex_jit.compiler.contract import Job
-from ex_jit.compiler.declarations import Declarations
-from ex_jit.compiler.diagnostics import Diagnostic
+from ex_jit.compiler.diagnostics import TOOLKIT, Diagnostic
 from ex_jit.compiler.inventory import Inventory
 from ex_jit.compiler.pool import borrowed_worker
 from ex_jit.compiler.process import Worker, WorkerLost
@@ -18,8 +18,6 @@ from ex_jit.compiler.request import PROGRAM_NAME, Request, relocate_ptx
 from ex_jit.compiler.toolkit import Toolkit, find_toolkit, search
 from ex_jit.errors import CompileError
 from ex_jit.program import Program
-
-_TOOLKIT = "<toolkit>"
 
 
 def compile_job(job: Job, target: str) -> Program:
@@ -65,24 +63,18 @@ class _Compilation:
         self.toolkit = toolkit
         self._job = job
         self._requested = self._target = target
-        self._options, self._defines, self._notes = options.translate(
-            job.snapshot.source.defines, job.snapshot.options
-        )
-        self._declared = Declarations(job.snapshot.files)
+        given = options.translate(job.snapshot.source.defines, job.snapshot.options)
+        self._notes = given.notes
+        self._allowances = Allowances(job, target, given)
+        self._declared = self._allowances.declared
         self._inventory = Inventory(job, self._declared)
-        self._code = "\n".join(self._declared.code.values())
-        self._free_names = free_names.guess(f"{self._defines}\n{self._code}")
-        # Each name changes sides at most once, so that the passes end.
-        self._reconsidered: set[str] = set()
-        # Those that only the instantiation needs follow the source, and leave its precompiled header valid.
-        self._late_names: set[str] = set()
-        self.request = self._make_request()
+        self.request = Request(job, toolkit, target, self._allowances)
 
     def run(self, worker: Worker, deadline: float) -> Program:
         supported = worker.architectures(deadline)
         self._target = targets.choose_target(self._requested, self._job.hardware, supported, self.toolkit)
         while True:
-            self.request = self._make_request()
+            self.request = Request(self._job, self.toolkit, self._target, self._allowances)
             expressions = self._inventory.expressions()
             result = worker.run(self.request.message(expressions, worker.pch_keys), deadline)
             self.request.record(result["seconds"])
@@ -96,37 +88,21 @@ class _Compilation:
             if not ptx:
                 raise CompileError(
                     f"NVRTC made no code for {advice.describe_job(self._job)} with the options "
-                    f"{' '.join(self._options)}. Remove the one that asks for other output."
+                    f"{' '.join(self._allowances.options)}. Remove the one that asks for other output."
                 )
             if self._inventory.is_complete(ptx, result["lowered"]):
                 return self._program(result, ptx, messages)
-
-    def _make_request(self) -> Request:
-        arguments = (self._job.instantiation or "").partition("<")[2]
-        before = free_names.definitions(self._free_names) + free_names.includes_for_types(
-            self._defines, self._code
-        )
-        after = free_names.definitions(self._late_names) + free_names.includes_for_types(
-            arguments, self._code
-        )
-        return Request(
-            self._job, self.toolkit, self._target, self._options, before=before + self._defines, after=after
-        )
 
     def _learn_from_failure(self, messages: list[Diagnostic], expressions: list[str]) -> None:
         """Correct what was guessed, or raise the error if it is the source's own."""
         errors = [message for message in messages if message.is_error]
         in_source = [error for error in errors if error.expression_index is None]
-        undefined = free_names.missed(diagnostics.join(errors))
         if in_source or not errors:
-            clashing = free_names.clashing(error.text for error in in_source) & self._free_names
-            if not (changes := (undefined - self._free_names | clashing) - self._reconsidered):
+            if not self._allowances.correct_for_source(in_source):
                 own = [message for message in messages if message.expression_index is None]
                 raise advice.compile_error(self._job, self._target, own, self.toolkit)
-            self._free_names ^= changes
-            self._reconsidered |= changes
-        elif undefined - self._late_names:
-            self._late_names |= undefined
+        elif self._allowances.correct_for_arguments(errors):
+            return
         elif self._job.instantiation and self._inventory.instantiation_failed(errors, expressions):
             raise advice.instantiation_error(self._job, errors, self._declared)
         elif not self._inventory.drop_failed(errors, expressions):
@@ -134,14 +110,12 @@ class _Compilation:
 
     def _program(self, result: dict[str, Any], ptx: str, messages: list[Diagnostic]) -> Program:
         # What the headers warned of is not said again when they come precompiled.
-        earlier = [
-            old for old in self._parse(result.get("pch_log", b"")) if "detected during" not in old.text
-        ]
+        earlier = [old for old in self._parse(result.get("pch_log", b"")) if not old.is_from_instantiation]
         # Nobody can act on a warning inside CUB, and those about name expressions are not the user's.
         relevant = [
             message
             for message in earlier + messages
-            if message.expression_index is None and not message.file.startswith(_TOOLKIT)
+            if message.expression_index is None and not message.file.startswith(TOOLKIT)
         ]
         for note in self._notes:
             log.info(f"{self._job.snapshot.source.name}: {note}")
@@ -180,4 +154,4 @@ class _Compilation:
 
     def _short_paths(self) -> dict[str, str]:
         folders = sorted([free_names.SHIMS, *self.toolkit.include_folders], reverse=True)
-        return {folder + os.sep: _TOOLKIT + "/" for folder in folders}
+        return {folder + os.sep: TOOLKIT + "/" for folder in folders}

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from ex_jit.compiler.includes import ABSENT
 
+# Stands for the folders of the toolkit's headers and the shims, in logs and line tables.
+TOOLKIT = "<toolkit>"
 # The file that NVRTC makes of the name expressions. The first is on line 2.
 _EXPRESSIONS_FILE = "__nv_name_map"
 _START = re.compile(r"^(?=\S)(?!.*?\(\d+\): note\b)", re.MULTILINE)
@@ -18,6 +20,8 @@ _NOISE = re.compile(
     r"|Error limit reached"
     r"|nvrtc: warning: Architectures prior to"
 )
+# Asking for the size of what a pointer points to can itself be an error, which is not the source's.
+_PROBE_CONTEXT = re.compile(rf"__ex_jit_facts<.* at line (\d+) of {_EXPRESSIONS_FILE}")
 _USAGE = re.compile(r"Compiling entry function '([^']+)'(.*?Used (\d+) registers[^\n]*)", re.DOTALL)
 
 
@@ -33,6 +37,10 @@ class Diagnostic(NamedTuple):
     def expression_index(self) -> int | None:
         """Which name expression the message is about, if any."""
         return self.line - 2 if self.file == _EXPRESSIONS_FILE else None
+
+    @property
+    def is_from_instantiation(self) -> bool:
+        return "detected during" in self.text
 
 
 class Usage(NamedTuple):
@@ -53,6 +61,8 @@ def parse_log(log: str, short_paths: Mapping[str, str]) -> list[Diagnostic]:
             file, line = (place[1], int(place[2])) if place else ("", 0)
             headline = text[place.end() :] if place else text.partition("\n")[0]
             is_error = _ERROR.match(headline) if place else _ERROR.search(headline)
+            if asked := _PROBE_CONTEXT.search(text):
+                file, line = _EXPRESSIONS_FILE, int(asked[1])
             found.append(Diagnostic(text, file, line, bool(is_error)))
     return found
 

@@ -1,5 +1,9 @@
 """Finds the places where C source text names a header, whichever way its `#if`s go."""
 
+_CLOSING = {b"include <": b">", b'include "': b'"'}
+_SIGNS_OF_A_SITE = (b"#", b"%:", b"*/", b"__has_")
+_LONG_LINE = 500
+
 
 class Site:
     """An `#include` or, if `is_test`, a `__has_include` at `text[start:end]`.
@@ -20,7 +24,8 @@ def join_spliced_includes(text: bytes) -> bytes:
     """Put each directive that names a header on one line. Blank lines keep the numbering."""
     pieces = []
     copied = 0
-    splice = text.find(b"\\\n")
+    # Finding one byte is many times quicker than finding two.
+    splice = text.find(b"\\\n", text.find(b"\\"))
     while splice >= 0:
         start = text.rfind(b"\n", 0, splice) + 1
         end = splice + 1
@@ -46,24 +51,28 @@ def find_sites(text: bytes) -> list[Site]:
 
 
 def plain_sites(text: bytes) -> list[Site] | None:
-    """For the usual file, where each "include" begins a plain directive; None for any other.
+    """For the usual file, whose includes are all plain directives; None for any other.
 
     Compiling the lexer's expressions would cost a warm start more than the rest of reading together.
     """
     sites = []
-    end = 0
-    while (word := text.find(b"include", end)) >= 0:
-        start, operand = word - 1, word + len(b"include ")
-        opening = text[start : operand + 1]
-        if opening not in (b"#include <", b'#include "') or (start and text[start - 1] != ord("\n")):
+    end = position = 0
+    while (word := text.find(b"include", position)) >= 0:
+        line = text.rfind(b"\n", 0, word) + 1
+        before = text[line:word]
+        if before != b"#" and before.strip(b" \t") != b"#":
+            if len(before) > _LONG_LINE or any(sign in before for sign in _SIGNS_OF_A_SITE):
+                return None
+            position = word + 1
+            continue
+        closing = _CLOSING.get(text[word : word + 9])
+        if closing is None or (line > end + 1 and _may_hide_what_follows(text[end:line])):
             return None
-        if start > end + 1 and _may_hide_what_follows(text[end:start]):
+        end = position = text.find(closing, word + 9) + 1
+        operand = text[word + 8 : end].decode()
+        if not operand or "\n" in operand:
             return None
-        end = text.find(b">" if opening[-1] == ord("<") else b'"', operand + 1) + 1
-        name = text[operand:end]
-        if not name or ord("\n") in name:
-            return None
-        sites.append(Site(start, end, name.decode()))
+        sites.append(Site(line + before.index(b"#"), end, operand))
     return sites
 
 

@@ -14,9 +14,8 @@ from ex_jit import paths
 SHIMS = os.path.join(paths.KERNEL_SRC, "shims")
 
 _SHIMS_WITH_FREE_NAMES = ("math.h", "limits.h", "float.h", "stddef.h", "stdint.h", "sys/types.h")
-# Stands for the whole header, for `std::sqrt(x)` and `sqrt(2)`.
-_CMATH = "<cmath>"
-_WANTS_CMATH = r'more than one instance of overloaded function "\w+"|namespace "std" has no member'
+# For a name in std, such as the `std::is_pointer` that CUB uses with no include, a whole header is supplied.
+_SHIMS_OF_STD = ("cstddef", "cstdint", "cmath", "type_traits", "utility", "limits")
 _CLASH = r"redeclar|already been declared|incompatible with|invalid combination|error: expected"
 
 # Types that a template argument or a define may name, although the source itself has no use for them.
@@ -45,9 +44,14 @@ def among(identifiers: Iterable[str]) -> set[str]:
 
 
 def missed(errors: str) -> set[str]:
-    """The names whose absence may have caused these errors."""
+    """The names, and headers in brackets, whose absence may have caused these errors."""
     names = among(re.findall(r'identifier "(\w+)" is undefined', errors))
-    return names | {_CMATH} if re.search(_WANTS_CMATH, errors) else names
+    if "more than one instance of overloaded function" in errors:
+        names.add("<math.h>")  # It has the overloads for `sqrt(2)`.
+    for member in re.findall(r'namespace "std" has no member "(\w+)"', errors):
+        declaring = (header for header in _SHIMS_OF_STD if re.search(rf"::{member};", _shim(header)))
+        names.add(f"<{next(declaring, 'cmath')}>")
+    return names
 
 
 def clashing(errors: Iterable[str]) -> set[str]:
@@ -56,7 +60,7 @@ def clashing(errors: Iterable[str]) -> set[str]:
 
 
 def definitions(names: Iterable[str]) -> str:
-    return "".join(f"#include {name}\n" if name == _CMATH else _definitions()[name] for name in sorted(names))
+    return "".join(f"#include {name}\n" if name[0] == "<" else _definitions()[name] for name in sorted(names))
 
 
 def includes_for_types(text: str, code: str) -> str:
@@ -72,11 +76,15 @@ def includes_for_types(text: str, code: str) -> str:
 def _definitions() -> dict[str, str]:
     found = {}
     for header in _SHIMS_WITH_FREE_NAMES:
-        with open(os.path.join(SHIMS, header), encoding="ascii") as file:
-            for line in file:
-                if match := re.match(r"#define ([A-Za-z]\w*)|typedef .* (\w+);", line):
-                    found[match[1] or match[2]] = line
+        for line in _shim(header).splitlines(keepends=True):
+            if match := re.match(r"#define ([A-Za-z]\w*)|typedef .* (\w+);", line):
+                found[match[1] or match[2]] = line
     return found
+
+
+def _shim(header: str) -> str:
+    with open(os.path.join(SHIMS, header), "rb") as file:
+        return file.read().decode()
 
 
 def _seems_defined(name: str, code: str) -> bool:

@@ -65,6 +65,7 @@ class IncludeWalk:
         # In these two, None stands for one that is not there.
         self._by_path: dict[str, File | None] = {}
         self._real_folders: dict[str, str | None] = {"": ""}
+        self._spellings: dict[object, str] = {}
         self._total_bytes = len(text)
         self._pending = deque([self._main])
         self._inputs: dict[str, str] = {}
@@ -76,11 +77,9 @@ class IncludeWalk:
 
     def snapshot(self, inputs: dict[str, str]) -> Snapshot:
         pre_includes = tuple(map(self._pre_include, self._pre_includes))
-        while self._pending:
-            while self._pending:
-                self._rewrite(self._pending.popleft())
-            if self._computed:
-                self._follow_macros()
+        self._rewrite_pending()
+        if self._computed:
+            self._follow_macros()
         if not self._aliased and not self._aliases.keys().isdisjoint(self._lookups):
             # An alias would answer an include that must find nothing from where it stands.
             return IncludeWalk(self._source, self._main.name, self._main_text, self._aliases).snapshot(inputs)
@@ -112,9 +111,13 @@ class IncludeWalk:
         )
         return self._spell(found, path)
 
+    def _rewrite_pending(self) -> None:
+        while self._pending:
+            self._rewrite(self._pending.popleft())
+
     def _rewrite(self, file: File) -> None:
         text = join_spliced_includes(file.text)
-        pieces = []
+        pieces: list[bytes] = []
         copied = 0
         for site in find_sites(text):
             if site.operand is None:
@@ -123,14 +126,18 @@ class IncludeWalk:
                     raise self._too_many(f"{MAX_COMPUTED_INCLUDES:,} includes that a macro names", file)
                 self._lookups.append("")
                 continue
-            spelling = site.operand[1:-1]
-            found = self._find(site.operand, file, site.is_next)
-            name = self._spell(found, spelling)
+            is_anywhere = site.operand[0] == "<" and not site.is_next
+            place = (
+                site.operand if is_anywhere else (site.operand, file.folder or file, file.root, site.is_next)
+            )
+            if (name := self._spellings.get(place)) is None:
+                found = self._find(site.operand, file, site.is_next)
+                name = self._spellings[place] = self._spell(found, site.operand[1:-1])
             self._lookups.append(name)
-            if found or name != spelling or site.is_next:
+            if name.startswith(("./", ABSENT)) or site.is_next:
                 directive = f"__has_include(<{name}>" if site.is_test else f"#include <{name}>"
-                splices = b"\\\n" * text.count(b"\n", site.start, site.end)
-                pieces += [text[copied : site.start], directive.encode(), splices]
+                splices = "\\\n" * text.count(b"\n", site.start, site.end)
+                pieces += (text[copied : site.start], (directive + splices).encode())
                 copied = site.end
         file.text = b"".join([*pieces, text[copied:]]) if pieces else text
 
@@ -141,23 +148,34 @@ class IncludeWalk:
         return ABSENT + spelling if spelling.startswith((".", "/")) or spelling in self._aliased else spelling
 
     def _follow_macros(self) -> None:
+        """A header that a macro names may define more macros, so this goes on until it finds no new one."""
         from ex_jit.compiler.macros import Macros
 
-        texts = {file: file.text for file in self._files.values()}
-        macros = Macros(texts.values(), self._source.defines, self._options)
-        sites = [(file, site, macros.operand_at(text, site)) for file, site, text in self._computed]
-        for _, site, text in self._computed:
-            if site.is_test and (wrapper := macros.defined_at(text, site)):
-                sites += [(file, site, use) for file in texts for use in macros.uses(wrapper, texts[file])]
+        macros = Macros(self._source.defines, self._options)
+        known: list[File] = []
+        while new := list(self._files.values())[len(known) :]:
+            known += new
+            for file in new:
+                macros.add(file.text)
+            sites = [(file, site, macros.operand_at(text, site)) for file, site, text in self._computed]
+            for _, site, text in self._computed:
+                if site.is_test and (wrapper := macros.defined_at(text, site)):
+                    sites += [(file, site, use) for file in known for use in macros.uses(wrapper, file.text)]
 
-        for file, site, expression in sites:
-            for operand in macros.header_names(expression, file.name):
-                found = self._find(operand, file, site.is_next)
-                if found and self._aliases.setdefault(operand[1:-1], found.name) != found.name:
-                    raise CompileError(
-                        f"Macros in {self._source.name} include {operand}, which means both "
-                        f"{self._aliases[operand[1:-1]]} and {found.name}. Rename one, or include it by name."
-                    )
+            expansions: dict[str, list[str]] = {}
+            for file, site, expression in sites:
+                if expression not in expansions:
+                    expansions[expression] = macros.header_names(expression, file.name)
+                for operand in expansions[expression]:
+                    self._add_alias(operand, self._find(operand, file, site.is_next))
+            self._rewrite_pending()
+
+    def _add_alias(self, operand: str, found: File | None) -> None:
+        if found and self._aliases.setdefault(operand[1:-1], found.name) != found.name:
+            raise CompileError(
+                f"Macros in {self._source.name} include {operand}, which means both "
+                f"{self._aliases[operand[1:-1]]} and {found.name}. Rename one, or include it by name."
+            )
 
     def _find(self, operand: str, includer: File, is_next: bool = False) -> File | None:
         spelling = operand[1:-1]

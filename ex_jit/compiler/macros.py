@@ -4,7 +4,7 @@ No `#if` is evaluated, so a macro may have any of its definitions, or none. Ever
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ex_jit.compiler.directives import Site
@@ -12,9 +12,9 @@ from ex_jit.compiler.lexer import without_comments
 from ex_jit.errors import CompileError
 
 MAX_STEPS = 50_000
-_MAX_OPERAND = 1024
+_MAX_LINE_BYTES = 2048
 
-_DEFINE = re.compile(r"^[ \t]*(?:#|%:)[ \t]*define[ \t]+(\w+)(\([^()\n]*\))?(.*)", re.MULTILINE)
+_DEFINE = re.compile(rb"define(?:[ \t]|\\\n|/\*[^\n]{0,200}?\*/)++(\w+)")
 _TOKEN = re.compile(r'(\s*)("(?:[^"\\]|\\.)*"|\w+|##|\S)')
 _ARCH_VALUES = [str(number * 10) for number in range(70, 130)]
 
@@ -36,37 +36,40 @@ class _Undecided(Exception):
 
 
 class Macros:
-    def __init__(self, texts: Iterable[bytes], defines: Mapping[str, str], options: Sequence[str]) -> None:
+    """The definitions in the texts added so far. Each is parsed only if an include leads to it."""
+
+    def __init__(self, defines: Mapping[str, str], options: Sequence[str]) -> None:
+        self._places: dict[str, list[tuple[bytes, int]]] = {}
+        self._chosen: Mapping[str, _Definition | None] = {}
+        self._steps = 0
+
         lines = [f"#define {name} {value}" for name, value in defines.items()]
         lines += [f"#define __CUDA_ARCH__ {value}" for value in _ARCH_VALUES]
         joined = re.sub(r"(?m)^(-D|--define-macro)\n", r"\1", "\n".join(options))
         for name, value in re.findall(r"(?m)^(?:-D|--define-macro)[= ]*([^=\n]+)(=.*)?", joined):
             lines.append(f"#define {name} {value[1:] if value else 1}")
-        lines += [_logical_lines(text) for text in texts if b"define" in text]
+        self.add("\n".join(lines).encode(errors="replace"))
 
-        self._definitions: dict[str, dict[_Definition, None]] = {}
-        for name, parameters, body in _DEFINE.findall("\n".join(lines)):
-            names = tuple(re.findall(r"\w*\.\.\.|\w+", parameters)) if parameters else None
-            self._definitions.setdefault(name, {})[_Definition(names, body.strip())] = None
-        self._chosen: Mapping[str, _Definition | None] = {}
-        self._steps = 0
+    def add(self, text: bytes) -> None:
+        for match in _DEFINE.finditer(text):
+            self._places.setdefault(match[1].decode(), []).append((text, match.end()))
 
     @staticmethod
     def operand_at(text: bytes, site: Site) -> str:
-        line = _logical_lines(text[site.end : site.end + _MAX_OPERAND]).partition("\n")[0]
+        line = _rest_of_line(text, site.end)
         return _up_to_closing(line) if site.is_test else line
 
     @staticmethod
     def defined_at(text: bytes, site: Site) -> str | None:
         """The macro whose definition holds the site, as in `#define HAS(x) __has_include(x)`."""
-        match = _DEFINE.match(text[text.rfind(b"\n", 0, site.start) + 1 : site.start].decode())
-        return match[1] if match else None
+        match = _DEFINE.search(text, text.rfind(b"\n", 0, site.start) + 1, site.start)
+        return match[1].decode() if match else None
 
     @staticmethod
     def uses(macro: str, text: bytes) -> list[str]:
         """The arguments that a function-like macro is given."""
-        calls = re.findall(rb"\b" + macro.encode() + rb"[ \t]*\((?=(.*))", text)
-        return [_up_to_closing(call.decode()) for call in calls]
+        calls = re.findall(macro.encode() + rb"[ \t]*\((?=(.{0,200}))", text)
+        return [_up_to_closing(call.decode(errors="replace")) for call in calls]
 
     def header_names(self, expression: str, file_name: str) -> list[str]:
         """Each `"name"` or `<name>` that the expression can become."""
@@ -79,7 +82,7 @@ class Macros:
                 text = _spell(self._expand(_tokenize(expression)))
             except _Undecided as undecided:
                 macro = undecided.args[0]
-                choices += [chosen | {macro: choice} for choice in (None, *self._definitions[macro])]
+                choices += [chosen | {macro: choice} for choice in (None, *self._definitions(macro))]
             except RecursionError:
                 raise CompileError(
                     f"The macros of `#include {expression.strip()[:80]}` in {file_name} can expand in "
@@ -89,6 +92,17 @@ class Macros:
                 if match := re.match(r'"[^"]+"|<[^>]+>', text):
                     names.add(match[0])
         return sorted(names)
+
+    def _definitions(self, macro: str) -> list[_Definition]:
+        found = []
+        for text, position in self._places[macro]:
+            line = _rest_of_line(text, position)
+            if line.startswith("("):
+                parameters, _, body = line.partition(")")
+                found.append(_Definition(tuple(re.findall(r"\w*\.\.\.|\w+", parameters)), body.strip()))
+            else:
+                found.append(_Definition(None, line.strip()))
+        return list(dict.fromkeys(found))
 
     def _expand(self, tokens: list[_Token]) -> list[_Token]:
         result = []
@@ -114,7 +128,7 @@ class Macros:
         return result
 
     def _definition(self, token: _Token) -> _Definition | None:
-        if token.text not in self._definitions or token.text in token.hidden:
+        if token.text not in self._places or token.text in token.hidden:
             return None
         if token.text not in self._chosen:
             raise _Undecided(token.text)
@@ -174,8 +188,9 @@ def _spell(tokens: list[_Token]) -> str:
     return "".join(" " * token.spaced + token.text for token in tokens).strip()
 
 
-def _logical_lines(text: bytes) -> str:
-    return without_comments(text.replace(b"\\\n", b""))
+def _rest_of_line(text: bytes, position: int) -> str:
+    spliced = text[position : position + _MAX_LINE_BYTES].replace(b"\\\n", b"")
+    return without_comments(spliced).partition("\n")[0]
 
 
 def _up_to_closing(text: str) -> str:

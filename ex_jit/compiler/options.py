@@ -26,7 +26,8 @@ _TAKE_A_VALUE = {
 _DROPPED = (
     ("|".join(_TARGET_OPTIONS), "the target is the device's, or its a or f form where this names one"),
     (r"O\d?|optimize", "device code is always optimised"),
-    (r"(expt-)?(relaxed-constexpr|extended-lambda)", "NVRTC does that without being asked"),
+    (r"(expt-)?relaxed-constexpr", "kernels can always call constexpr functions"),
+    (r"(expt-)?extended-lambda", "a lambda in device code needs no option and no mark"),
     (r"(generate-)?line-?info|resource-usage|res-usage", "ex-jit always records that"),
     (
         r"rdc|relocatable-device-code|dc|device-c|dlto|dlink-time-opt",
@@ -101,13 +102,18 @@ def _directive(text: str, is_definition: bool) -> str:
 
 def _parse(options: Sequence[str]) -> Iterator[tuple[str, str, str | None]]:
     """Each option's flag, its name without dashes, and its value, whichever way they were joined."""
-    remaining = iter(options)
-    for option in filter(None, remaining):
+    remaining = [option for option in reversed(options) if option]
+    while remaining:
+        option = remaining.pop()
         match = re.fullmatch(r"(-[DU]|--?[^=\s]+)(?:[=\s]?\s*(.+)|=)?", option, re.DOTALL)
         if match is None or "\0" in option:
             raise CompileError(f"{option!r} is not a compiler option. Write each like '--use_fast_math'.")
         flag, value = match.groups()
         name = flag.lstrip("-")
-        if value is None and name in _TAKE_A_VALUE:
-            value = next(remaining, None)
+        passes_options_on = name.startswith("X") or name.endswith("-options")
+        if re.search(r"\s-", option) and not passes_options_on and name not in _MACRO_OPTIONS:
+            raise CompileError(f"{option!r} holds several options. Give each as a string of its own.")
+        is_followed = remaining and (passes_options_on or not remaining[-1].startswith("-"))
+        if value is None and name in _TAKE_A_VALUE and is_followed:
+            value = remaining.pop()
         yield flag, name, value

@@ -13,6 +13,7 @@ from typing import Any
 
 from ex_jit import settings
 from ex_jit.compiler import probe, ptx
+from ex_jit.compiler.allowances import Allowances
 from ex_jit.compiler.contract import Job
 from ex_jit.compiler.free_names import HOST_HEADERS, SHIMS
 from ex_jit.compiler.reader import digest
@@ -43,11 +44,7 @@ _proved_slow: set[str] = set()
 
 
 class Request:
-    """`before` and `after` are C++ to put around the user's source."""
-
-    def __init__(
-        self, job: Job, toolkit: Toolkit, target: str, options: Sequence[str], *, before: str, after: str
-    ) -> None:
+    def __init__(self, job: Job, toolkit: Toolkit, target: str, allowances: Allowances) -> None:
         snapshot = job.snapshot
         self._headers = {f"./{name}".encode(): text for name, text in snapshot.files.items()}
         # A user's own copy of CCCL must also be the one that the toolkit's headers and the shims include.
@@ -59,13 +56,13 @@ class Request:
         for text in snapshot.files.values():
             for header in _HOST_INCLUDE.findall(text):
                 self._headers.setdefault(header, b"\n")
-        self._headers[_PRELUDE_NAME.encode()] = (_PRELUDE + before).encode(errors="replace")
+        self._headers[_PRELUDE_NAME.encode()] = (_PRELUDE + allowances.before_source).encode(errors="replace")
 
         included = [probe.HEADER, _PRELUDE_NAME, *snapshot.pre_includes, f"./{snapshot.main}"]
-        # A precompiled header ends at the first declaration, so `after` may vary.
+        # A precompiled header ends at the first declaration, so what follows may vary.
         self._prefix = "".join(f"#include <{name}>\n" for name in included) + "struct __ex_jit_end;\n"
-        self._after = after
-        self._options = [os.fsencode(option) for option in _options(job, toolkit, target, options)]
+        self._after = allowances.after_source
+        self._options = [os.fsencode(option) for option in _options(job, toolkit, target, allowances.options)]
 
         content = marshal.dumps((self._prefix, self._headers, self._options), 2)
         self.pch_key = digest(content)

@@ -31,9 +31,8 @@ class _Ready(NamedTuple):
     @classmethod
     def on(cls, device: Device, plan: Plan) -> "_Ready":
         specs = (*plan.results.values(), *plan.scratch)
-        return cls(
-            plan, stream_for((), None, device), [(shape, dtypes.named(dtype)) for shape, dtype in specs]
-        )
+        allocations = [(shape, dtypes.named(dtype)) for shape, dtype in specs]
+        return cls(plan, stream_for((), None, device), allocations)
 
 
 class Caller:
@@ -146,6 +145,6 @@ def _original(argument: Any) -> Any:
     """Another author's factor is given the caller's NumPy array or tensor, as `dispatch` would give it."""
     if isinstance(argument, Unchecked):
         return argument._value
-    return (
-        argument.owner if isinstance(argument, View) and isinstance(argument.owner, np.ndarray) else argument
-    )
+    if isinstance(argument, View) and isinstance(argument.owner, np.ndarray):
+        return argument.owner
+    return argument

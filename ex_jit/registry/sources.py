@@ -4,7 +4,6 @@ import fnmatch
 import importlib.util
 import os
 import sys
-import traceback
 import types
 import zlib
 from collections.abc import Callable
@@ -198,6 +197,8 @@ def _decode(text: bytes, file: str) -> str:
 
 def _describe(error: BaseException) -> str:
     """The error, with the last line that it passed in the code that this module called."""
+    import traceback
+
     frames = traceback.extract_tb(error.__traceback__)[1:]
     theirs = [frame for frame in frames if frame.filename == frames[0].filename]
     place = f" (line {theirs[-1].lineno} of {os.path.basename(theirs[-1].filename)})" if theirs else ""

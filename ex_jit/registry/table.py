@@ -1,6 +1,5 @@
 """The factors of a registry as tuned for one device."""
 
-import difflib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -77,6 +76,8 @@ class Table:
         raise _duplicate(claims[1], claims[0]) if claims else self.unknown(platform, name_or_id)
 
     def unknown(self, platform: str, name_or_id: str | int) -> RegistryError:
+        import difflib
+
         wanted = repr(name_or_id) if isinstance(name_or_id, str) else f"with id {name_or_id}"
         known = [factor for factor in self if factor.platform == platform]
         elsewhere = sorted({other for other, key in self._claims if key == name_or_id})

@@ -29,7 +29,10 @@ def bind(call: Call, relaunch: Callable[[], None], stream: object) -> Callable[[
     """`relaunch` makes the call afresh. `stream` is the argument as it was given, which this keeps alive."""
     lane = call.lane
     borrowed = [view for view in call.device_views if view.producer is not None]
-    if call.launch is None or call.host_views or any(view.producer is not lane for view in borrowed):
+    if call.launch is None:
+        return relaunch
+    if call.host_views or any(view.producer is not lane for view in borrowed):
+        call.kernel.prepare(call.launch, call.pieces)  # for the back end's own checks
         return relaunch
     ordering.order_behind_producers(lane, call.device_views)
     if lane.foreign is not None:
@@ -53,8 +56,9 @@ def bind(call: Call, relaunch: Callable[[], None], stream: object) -> Callable[[
 def _direct(call: Call, with_care: Callable[[], None], stream: object) -> Callable[[], None]:
     assert call.launch is not None
     lane = call.lane
-    prepared = DirectLaunch.of(call.kernel.function.prepare(call.launch, call.arguments))
-    start, recover = prepared.call, prepared.recover
+    arguments, prepared = call.kernel.prepare(call.launch, call.pieces)
+    direct = DirectLaunch.of(prepared)
+    start, recover = direct.call, direct.recover
 
     def launch() -> None:
         if not lane.direct:
@@ -62,5 +66,5 @@ def _direct(call: Call, with_care: Callable[[], None], stream: object) -> Callab
         elif status := start()[0]:
             recover(status)
 
-    launch.__dict__["_stream"] = stream
+    launch.__dict__["_keeps"] = (stream, arguments)
     return launch

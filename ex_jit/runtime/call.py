@@ -1,14 +1,14 @@
 """One fully checked launch, for any arguments on any stream. `fastpath` repeats the common ones quickly."""
 
-import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ex_jit.runtime import ordering
 from ex_jit.runtime.lane import Lane
-from ex_jit.runtime.packer import put_address
+from ex_jit.runtime.packer import address_bytes
 from ex_jit.runtime.shape import check_launch
 from ex_jit.runtime.unit import LoadedKernel
+from ex_jit.runtime.view import View
 
 
 class Call:
@@ -17,35 +17,46 @@ class Call:
     `shape` holds the keywords of `check_launch`.
     """
 
+    __slots__ = ("device_views", "host_views", "kernel", "lane", "launch", "pieces", "views")
+
     def __init__(
         self, kernel: LoadedKernel, lane: Lane, args: Sequence[Any], shape: Mapping[str, Any]
     ) -> None:
         self.kernel = kernel
         self.lane = lane
-        self.arguments, self.views = kernel.packer.pack(args, lane)
+        self.pieces, self.views = kernel.packer.check(args, lane)
         self.launch = check_launch(kernel.entry, lane, **shape)
-        self.device_views = [view for view in self.views.values() if not view.on_host]
-        self.host_views = {index: view for index, view in self.views.items() if view.on_host and view.nbytes}
-        kernel.code._resource.use_on(lane)
+        self.device_views: list[View] = []
+        self.host_views: dict[int, View] = {}
+        for index, view in self.views.items():
+            if not view.on_host:
+                self.device_views.append(view)
+            elif 0 not in view.shape:
+                self.host_views[index] = view
+        kernel.code.use_on(lane)
+
+    def take_values_of(self, earlier: "Call") -> None:
+        """Pass the by-value arguments as they were then, though a record or list has since changed."""
+        for index, piece in enumerate(earlier.pieces):
+            if index not in self.views:
+                self.pieces[index] = piece
 
     def run(self) -> None:
         if self.launch is None:
             return
-        if not self.host_views:
-            ordering.submit(self.lane, self._queue, self.device_views, self.kernel.code)
-            return
-        from ex_jit.runtime import staging
+        if self.host_views:
+            from ex_jit.runtime import staging
 
-        written = [self.kernel.packer.may_write(index, view) for index, view in self.host_views.items()]
-        with staging.on_device(self.lane, list(self.host_views.values()), written) as addresses:
-            for index, address in zip(self.host_views, addresses, strict=True):
-                put_address(self.arguments, index, address)
-            ordering.submit(self.lane, self._queue, self.device_views)
+            written = [self.kernel.packer.may_write(index, view) for index, view in self.host_views.items()]
+            staging.run_on_device(self.lane, list(self.host_views.values()), written, self._run_staged)
+        else:
+            ordering.submit(self.lane, self._queue, self.device_views, self.kernel.code)
+
+    def _run_staged(self, addresses: Sequence[int]) -> None:
+        for index, address in zip(self.host_views, addresses, strict=True):
+            self.pieces[index] = address_bytes(address)
+        ordering.submit(self.lane, self._queue, self.device_views)
 
     def _queue(self, stream: int) -> None:
-        launch = self.launch
-        assert launch is not None
-        if stream != launch.stream:  # an emulated graph replays all its streams' work on one
-            launch = copy.copy(launch)
-            launch.stream = stream
-        self.kernel.function.prepare(launch, self.arguments)()
+        assert self.launch is not None
+        self.kernel.queue(self.launch, self.pieces, self.lane, stream)

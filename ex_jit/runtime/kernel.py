@@ -63,12 +63,14 @@ class Kernel(Swappable):
         shape = {"grid": grid, "block": block, "shared_bytes": shared_bytes, "cluster": cluster}
         shape |= {"cooperative": cooperative, "dependent": dependent}
         lane = lane_for(args, stream, device)
-        loaded = self._on(lane.device)
+        first = Call(self._on(lane.device), lane, args, shape)
 
         def relaunch() -> None:
-            Call(loaded, lane_for(args, stream, lane.device), args, shape).run()
+            call = Call(first.kernel, lane_for(args, stream, lane.device), args, shape)
+            call.take_values_of(first)
+            call.run()
 
-        return bound.bind(Call(loaded, lane, args, shape), relaunch, stream)
+        return bound.bind(first, relaunch, stream)
 
     def compile(self, arch: str | None = None) -> "Binary":
         """Compile or fetch it for the default device or, with no device, for an `arch` such as "sm_90"."""

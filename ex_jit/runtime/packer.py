@@ -1,9 +1,8 @@
 """Checks a call's arguments against a kernel's signature, and lays out their bytes."""
 
+import struct
 from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from ex_jit.backends.contract import Arguments
 from ex_jit.errors import ArgumentError
@@ -14,72 +13,76 @@ from ex_jit.runtime.values import Mismatch
 from ex_jit.runtime.view import Unchecked, View
 from ex_jit.runtime.views import try_view
 
+_NULL = bytes(8)
+
 
 class Packer:
     def __init__(self, signature: Signature) -> None:
         self.signature = signature
         self.rules = [pointers.rule_for(parameter) for parameter in signature.parameters]
         self.converters = [values.converter(parameter) for parameter in signature.parameters]
+        self._opaque = [parameter.kind == "opaque" for parameter in signature.parameters]
+        layout, end = "=", 0
+        for offset, parameter in zip(Arguments(signature).offsets, signature.parameters, strict=True):
+            layout += f"{offset - end}x{parameter.size}s"
+            end = offset + parameter.size
+        self._layout = struct.Struct(layout)
 
-    def pack(self, args: Sequence[Any], lane: Lane) -> tuple[Arguments, dict[int, View]]:
-        """The arguments' bytes, and the arrays among them by position. Host arrays' addresses are left 0."""
+    def check(self, args: Sequence[Any], lane: Lane) -> tuple[list[bytes], dict[int, View]]:
+        """Each argument's bytes, and the arrays among them by position. Host arrays' addresses are left 0."""
         parameters = self.signature.parameters
         if len(args) != len(parameters):
             missing = f"; {parameters[len(args)]} is missing" if len(args) < len(parameters) else ""
             raise ArgumentError(
                 f"{self.signature} takes {len(parameters)} arguments, but got {len(args)}{missing}."
             )
-        arguments = Arguments(self.signature)
-        views = {}
+        pieces, views = [_NULL] * len(args), {}
         for index, value in enumerate(args):
+            rule = self.rules[index]
             try:
-                if not self._is_pointer(index, value):
-                    _put(arguments, index, self.converters[index](value))
-                elif (view := self._check_pointer(index, value, lane)) is not None:
+                if rule is None or (self._opaque[index] and isinstance(value, values.NEVER_POINTERS)):
+                    pieces[index] = self.converters[index](value)
+                elif (view := _check_pointer(rule, value, lane, self._opaque[index])) is not None:
                     views[index] = view
                     if not view.on_host:
-                        put_address(arguments, index, view.address)
+                        pieces[index] = address_bytes(view.address)
             except (Mismatch, ArgumentError) as reason:
                 which = f"Argument {index + 1} ({parameters[index]}) of {self.signature}"
                 raise ArgumentError(f"{which}: {str(reason).rstrip('.')}.") from None
-        return arguments, views
+        return pieces, views
+
+    def fill(self, arguments: Arguments, pieces: Sequence[bytes]) -> None:
+        self._layout.pack_into(arguments.data, 0, *pieces)
 
     def may_write(self, index: int, view: View) -> bool:
         rule = self.rules[index]
         return rule is not None and not rule.const and not view.readonly
 
-    def _is_pointer(self, index: int, value: Any) -> bool:
-        if self.signature.parameters[index].kind == "opaque":
-            is_value = isinstance(value, int | float | np.generic | bytes | bytearray)
-            return self.rules[index] is not None and not is_value
-        return self.rules[index] is not None
 
-    def _check_pointer(self, index: int, value: Any, lane: Lane) -> View | None:
-        if value is None or (isinstance(value, Unchecked) and value._value is None):
+def address_bytes(address: int) -> bytes:
+    return address.to_bytes(8, "little")
+
+
+def _check_pointer(rule: pointers.PointerRule, value: Any, lane: Lane, opaque: bool) -> View | None:
+    view = try_view(value, lane)
+    if view is None:
+        given = value._value if isinstance(value, Unchecked) else value
+        if given is None:
             return None
-        view = try_view(value, lane)
-        if view is None:
-            advice = "Check the order of the arguments; a bare address goes in ex_jit.unchecked()"
-            if isinstance(value, list | tuple):
-                advice = "Make one with np.array() or device.array()"
-            raise Mismatch(f"expected an array or None, got {values.describe(value)}. {advice}")
-        rule = self.rules[index]
-        assert rule is not None
-        is_prebuilt_input = view.readonly and self.signature.parameters[index].kind == "opaque"
-        if isinstance(value, Unchecked | View):
-            if view.dtype.hasobject:
-                raise Mismatch("an array of Python objects cannot be given to a kernel. Use numbers")
-        elif is_prebuilt_input:
-            pointers.ANY_INPUT.check(view)
-        else:
-            rule.check(view)
-        return view
+        raise Mismatch(f"expected an array or None, got {values.describe(given)}. {_advice(given)}")
+    if isinstance(value, (Unchecked, View)):
+        if view.dtype.hasobject:
+            raise Mismatch("an array of Python objects cannot be given to a kernel. Use numbers")
+    elif opaque and view.readonly:
+        pointers.ANY_INPUT.check(view)
+    else:
+        rule.check(view)
+    return view
 
 
-def put_address(arguments: Arguments, index: int, address: int) -> None:
-    _put(arguments, index, address.to_bytes(8, "little"))
-
-
-def _put(arguments: Arguments, index: int, data: bytes) -> None:
-    offset = arguments.offsets[index]
-    arguments.data[offset : offset + len(data)] = data
+def _advice(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return "Make one with np.array() or device.array()"
+    if type(value).__name__.endswith("Tracer"):
+        return "A traced array has no memory: launch outside jax.jit, or through jax.pure_callback"
+    return "Check the order of the arguments; a bare address goes in ex_jit.unchecked()"

@@ -1,7 +1,6 @@
 """Host arrays as kernel arguments: mapped where the device shares the host's memory, copied elsewhere."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,26 +12,28 @@ from ex_jit.runtime.view import View
 
 _BYTE = np.dtype(np.uint8)
 
+Work = Callable[[Sequence[int]], None]
 
-@contextmanager
-def on_device(lane: Lane, views: Sequence[View], written: Sequence[bool]) -> Iterator[list[int]]:
-    """Gives each view's address on the device. On exit the work is done, and the `written` ones hold it."""
+
+def run_on_device(lane: Lane, views: Sequence[View], written: Sequence[bool], work: Work) -> None:
+    """Queue `work` with each view's device address, and wait until the `written` views hold its results."""
     lane.refuse_capture("pass a host array (use device.array() or device.map_host())")
     if lane.device._driver.shares_host_memory:
-        yield from _mapped(lane, views)
+        _run_mapped(lane, views, work)
     else:
-        yield from _copied(lane, views, written)
+        _run_copied(lane, views, written, work)
 
 
-def _mapped(lane: Lane, views: Sequence[View]) -> Iterator[list[int]]:
+def _run_mapped(lane: Lane, views: Sequence[View], work: Work) -> None:
     driver = lane.device._driver
-    buffers, addresses = [], []
+    buffers, addresses = [], [0] * len(views)
     try:
-        for view in views:
-            start, end = view.extent()
-            buffers.append(driver.map_host(start, end - start, view.readonly))
-            addresses.append(buffers[-1].address + view.address - start)
-        yield addresses
+        for start, end, members in _overlapping_runs(views):
+            readonly = all(views[index].readonly for index in members)
+            buffers.append(driver.map_host(start, end - start, readonly))
+            for index in members:
+                addresses[index] = buffers[-1].address + views[index].address - start
+        work(addresses)
     finally:
         try:
             if driver.asynchronous:
@@ -42,7 +43,7 @@ def _mapped(lane: Lane, views: Sequence[View]) -> Iterator[list[int]]:
                 driver.free(buffer)
 
 
-def _copied(lane: Lane, views: Sequence[View], written: Sequence[bool]) -> Iterator[list[int]]:
+def _run_copied(lane: Lane, views: Sequence[View], written: Sequence[bool], work: Work) -> None:
     driver = lane.device._driver
     addresses = [0] * len(views)
     copies: list[Array] = []
@@ -57,7 +58,7 @@ def _copied(lane: Lane, views: Sequence[View], written: Sequence[bool]) -> Itera
             driver.write(base, start, end - start, lane.handle)
             for index in members:
                 addresses[index] = base + views[index].address - start
-        yield addresses
+        work(addresses)
         for view, address, is_written in zip(views, addresses, written, strict=True):
             if is_written:
                 start, end = view.extent()
@@ -77,9 +78,9 @@ def _copied(lane: Lane, views: Sequence[View], written: Sequence[bool]) -> Itera
 
 
 def _overlapping_runs(views: Sequence[View]) -> list[tuple[int, int, list[int]]]:
-    """The host ranges to copy, and the views in each. Views that overlap share one, and so stay aliased."""
+    """The host ranges, and the views in each. Views that overlap share one, and so stay aliased."""
     runs: list[tuple[int, int, list[int]]] = []
-    for (start, end), index in sorted((view.extent(), index) for index, view in enumerate(views)):
+    for (start, end), index in sorted([(view.extent(), index) for index, view in enumerate(views)]):
         if runs and start < runs[-1][1]:
             first, last, members = runs.pop()
             runs.append((first, max(last, end), [*members, index]))

@@ -1,17 +1,23 @@
 """One compile's worth of a module: its source as first read, its programs, and where they are loaded."""
 
+import copy
+from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 from ex_jit import build
-from ex_jit.backends.contract import Function, LoadedProgram
+from ex_jit.backends.contract import Arguments, Function, Launch, LoadedProgram
 from ex_jit.compiler.contract import Compiler, Job, Snapshot, Source
 from ex_jit.errors import CompileError
 from ex_jit.hardware import Hardware
 from ex_jit.program import EntryPoint, Program
 from ex_jit.runtime.device import Device
 from ex_jit.runtime.keeper import Owner
+from ex_jit.runtime.lane import Lane
 from ex_jit.runtime.locks import ForkSafeLock
 from ex_jit.runtime.packer import Packer
+
+_fields_of = attrgetter(*Launch.__slots__)
 
 
 class Code(Owner):
@@ -24,15 +30,39 @@ class Code(Owner):
         self.loaded: LoadedProgram = device._driver.load(program)
         self._own(device._keeper, device._keeper.add(type(self.loaded).unload, self.loaded))
 
+    def use_on(self, lane: Lane) -> None:
+        self._resource.use_on(lane)
+
 
 class LoadedKernel:
-    __slots__ = ("code", "entry", "function", "packer")
+    __slots__ = ("_latest", "code", "entry", "function", "packer")
 
     def __init__(self, code: Code, entry: EntryPoint) -> None:
         self.code = code
         self.entry = entry
         self.function: Function = code.loaded.function(entry)
         self.packer = Packer(entry.signature)
+        self._latest: dict[object, tuple[Arguments, Callable[[], object]]] = {}
+
+    def prepare(self, launch: Launch, pieces: Sequence[bytes]) -> tuple[Arguments, Callable[[], object]]:
+        arguments = Arguments(self.entry.signature)
+        self.packer.fill(arguments, pieces)
+        return arguments, self.function.prepare(launch, arguments)
+
+    def queue(self, launch: Launch, pieces: Sequence[bytes], lane: Lane, stream: int) -> None:
+        """`stream` is not the lane's when an emulated graph replays all its lanes' work on one."""
+        key = (lane, _fields_of(launch), stream)
+        # Preparing costs more than checking, so the latest is kept. It is taken, so that no thread shares it.
+        prepared = self._latest.pop(key, None) if lane.direct else None
+        if prepared is not None:
+            self.packer.fill(prepared[0], pieces)
+        else:
+            if stream != launch.stream:
+                launch = copy.copy(launch)
+                launch.stream = stream
+            prepared = self.prepare(launch, pieces)
+        prepared[1]()
+        self._latest = {key: prepared}
 
 
 class Unit:

@@ -23,6 +23,8 @@ INTEGER_CODES = {
 }
 FLOAT_CODES = {"float16": "e", "float32": "f", "float64": "d"}
 REALS = (float, int, np.floating, np.integer)
+# An 8-byte parameter of a prebuilt file takes these by value, and anything else as an array.
+NEVER_POINTERS = (int, float, np.generic, bytes, bytearray, ctypes.Structure, ctypes.Union)
 
 _RECORD_ADVICE = "a NumPy record or bytes"
 
@@ -35,7 +37,8 @@ def describe(value: Any) -> str:
     if value is None or isinstance(value, int | float | complex | str | np.number | np.bool_):
         return f"{value!r:.60}"
     dtype = getattr(value, "dtype", None)
-    return f"a {type(value).__name__}" + ("" if dtype is None else f" of {dtype}")
+    kind = type(value).__name__
+    return f"{'an' if kind[0] in 'AEIOaeio' else 'a'} {kind}" + ("" if dtype is None else f" of {dtype}")
 
 
 def converter(parameter: Parameter) -> Callable[[Any], bytes]:
@@ -46,8 +49,24 @@ def converter(parameter: Parameter) -> Callable[[Any], bytes]:
     if name is None:
         return lambda value: _record(value, size, _RECORD_ADVICE)
     if parameter.lanes == 1:
-        return lambda value: _scalar(value, name)
+        return _scalar_converter(name)
     return lambda value: _vector(value, name, parameter.lanes, size)
+
+
+def _scalar_converter(name: str) -> Callable[[Any], bytes]:
+    """`_scalar`, with a short cut for Python's own int or float."""
+    code = INTEGER_CODES.get(name) or FLOAT_CODES.get(name)
+    if code is None:
+        return lambda value: _scalar(value, name)
+    usual, pack = int if name in INTEGER_CODES else float, struct.Struct(f"={code}").pack
+
+    def convert(value: Any) -> bytes:
+        try:
+            return pack(value) if type(value) is usual else _scalar(value, name)
+        except (struct.error, OverflowError):
+            return _scalar(value, name)
+
+    return convert
 
 
 def _scalar(value: Any, name: str) -> bytes:
@@ -145,4 +164,6 @@ def _opaque(value: Any, size: int) -> bytes:
         return _integer(value, size, -(1 << 8 * size - 1), (1 << 8 * size) - 1)
     if isinstance(value, float) and f"float{8 * size}" in FLOAT_CODES:
         return _float(value, f"float{8 * size}")
+    if size == 8 and not isinstance(value, NEVER_POINTERS):
+        raise Mismatch(f"expected a number or a record, got {describe(value)}")
     return _record(value, size, f"a NumPy scalar, {_RECORD_ADVICE}")

@@ -137,6 +137,23 @@ def test_host_code_gets_advice_that_works(host_code):
     assert list(build(f"{KERNEL}#ifndef __CUDACC_RTC__\n{host_code}\n#endif").kernels) == ["k"]
 
 
+def test_constexpr_functions_need_no_mark_and_the_next_instantiation_knows(passes):
+    code = "constexpr\nint square(int x) { return x * x; }\ntemplate <int N>" + stores("square(N)")
+    assert [stored(build(code, f"k<{n}>")) for n in (2, 3)] == [4, 9]
+    assert len(passes) == 3
+    with pytest.raises(CompileError, match="has host code"):
+        build(code + "constexpr int one = 1;\nint main() {}", "k<1>")
+
+
+@pytest.mark.parametrize(
+    ("expression", "advice"),
+    [("[] __device__ { return 1; }()", "Remove __device__"), ("1\xa0+ 1", "no-break")],
+)
+def test_what_nvcc_takes_and_nvrtc_cannot_gets_advice(expression, advice):
+    with pytest.raises(CompileError, match=advice):
+        build(stores(expression))
+
+
 def test_free_names(passes):
     checks = [
         "sizeof(uint) == 4 && sizeof(ushort) == 2 && sizeof(ulong) == 8 && int64_t(-1) < 0",
@@ -177,7 +194,8 @@ def run(code, **fields):
     return out[0]
 
 
-def test_cmath_comes_free():
+def test_the_commonest_names_of_std_come_free():
+    assert stored(build(stores("std::is_pointer<int*>::value + sizeof(std::uint8_t)"))) == 2
     assert run(stores("std::abs(-3) + sqrt(16) + 10 * std::floor(1.5f)")) == 17
 
 

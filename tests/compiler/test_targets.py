@@ -64,7 +64,7 @@ def test_numeric_options_are_the_users_alone():
     code = "__global__ void k(float* x) { x[0] /= x[1]; }"
     assert "div.rn.f32" in build(code).ptx
     for option in ("--use_fast_math", "-use_fast_math", "--use-fast-math"):
-        assert "div.approx.ftz.f32" in build(code, options=[option]).ptx
+        assert "div.approx.ftz.f32" in build(code, options=["-Werror", option]).ptx
 
 
 def test_options_that_ex_jit_also_gives():
@@ -77,6 +77,7 @@ def test_options_that_ex_jit_also_gives():
     [
         ({"options": ["--no-such-option"]}, "(?s)--no-such-option.*Correct the option"),
         ({"options": ["fast"]}, "'fast' is not a compiler option"),
+        ({"options": ["-O3 --use_fast_math"]}, "holds several options"),
         ({"options": ["-I"]}, "-I needs a folder"),
         ({"defines": {"1x": "1"}}, "'1x' is not a macro name"),
         ({"defines": {"A": "\0"}}, "is not a compiler option"),

@@ -263,6 +263,26 @@ def test_a_full_disk_costs_only_the_precompiled_header(passes):
     assert [stored(instantiate(f"char, {n}")) for n in (1, 2)] == [11, 12]
 
 
+def test_the_heap_grows_for_a_header_that_does_not_fit(tmp_path):
+    result = run_python(
+        f"""
+        from ex_jit.compiler.toolkit import find_toolkit
+        from ex_jit.compiler.worker import Nvrtc, PrecompiledHeaders
+
+        nvrtc = Nvrtc(find_toolkit().library)
+        nvrtc.resize_pch_heap(1 << 20)
+        request = dict(
+            name=b"k.cu", source=b"#include <h>\\nstruct S;", headers={{b"h": b"struct T;"}}, expressions=[],
+            options=[b"-arch=sm_80", b"--no-cache"], pch_key="key", pch_folders=["{tmp_path}/pch"],
+        )
+        precompiled = PrecompiledHeaders(nvrtc)
+        for _ in range(2):
+            print(repr(precompiled.compile(request)["error"]), list(precompiled.kept))
+        """
+    )
+    assert result.stdout.splitlines() == ["'' []", "'' ['key']"]
+
+
 def test_the_worker_with_the_header_is_chosen(passes):
     library = pool.find_toolkit().library
     with pool.borrowed_worker(library):

@@ -19,6 +19,7 @@ __global__ void saxpy(float a, const float* x, const float* y, float* out, int n
 __global__ void add(float* x, float y) { x[threadIdx.x] += y; }
 __global__ void add_strided(float* x, long long step, float y) { x[threadIdx.x * step] += y; }
 __global__ void geometry(int* out) { out[0] = gridDim.x; out[1] = gridDim.y; out[2] = blockDim.x; }
+__global__ void distance(long long* out, const float* from, float* to) { *out = to - from; }
 __global__ void widen(float* out, const __nv_bfloat16* a, const __nv_fp8_e4m3* b) {
     out[threadIdx.x] = float(a[threadIdx.x]) + float(b[threadIdx.x]);
 }

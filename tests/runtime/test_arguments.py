@@ -261,3 +261,45 @@ def test_prebuilt_ptx_checks_count_and_size(device, tmp_path):
         with pytest.raises(ex_jit.ArgumentError):
             add(*wrong, **ONE)
     assert x.numpy().tolist() == [0, 15]
+
+
+def test_overlapping_host_arrays_keep_their_distance(device):
+    distance, whole, out = kernel("distance"), np.zeros(8, "f4"), np.zeros(1, "i8")
+    for offset in (0, 3):
+        distance(out, read_only(whole[:]), whole[offset:], device=device, **ONE)
+        assert out[0] == offset
+
+
+def test_host_calls_each_get_their_own_arguments_and_shape(device):
+    add, stream = kernel("add"), device.stream()
+    for turn, threads in enumerate([4, 4, 2, 2, 4, 4]):
+        x = np.zeros(4, "f4")
+        add(x, turn, grid=1, block=threads, stream=stream if turn > 2 else None, device=device)
+        assert x.tolist() == [turn] * threads + [0] * (4 - threads)
+
+
+@pytest.mark.parametrize("on_host", [False, True])
+def test_bind_takes_values_as_they_were(device, on_host):
+    record, out = np.array([(1, 2.0)], PAIR), np.zeros(1, PAIR)
+    out = out if on_host else device.array(out)
+    launch = kernel("echo_pair").bind(0, record, out, device=device, **ONE)
+    record["value"] = 3
+    launch()
+    assert np.asarray(out)["value"] == 2
+
+
+def test_bind_with_host_arrays_makes_the_back_ends_checks(device):
+    source = "__global__ void __launch_bounds__(32) narrow(float* x) {}"
+    with pytest.raises(ex_jit.ArgumentError, match="launch_bounds"):
+        ex_jit.Module(source=source).kernel("narrow").bind(np.ones(1, "f4"), grid=1, block=64, device=device)
+
+
+def test_prebuilt_kernel_warmed_with_an_address_takes_no_array_by_value(tmp_path):
+    source = 'extern "C" __global__ void mark(char* x) { *x = 1; }'
+    (tmp_path / "mark.ptx").write_text(ex_jit.Module(source=source).kernel("mark").compile("sm_75").ptx)
+    mark, x = ex_jit.Module(tmp_path / "mark.ptx").kernel("mark"), ex_jit.get_device().zeros(8, "u1")
+    for _ in range(4):
+        mark(x.ptr, **ONE)
+    host = np.zeros(8, "u1")
+    mark(host, **ONE)
+    assert host[0] == 1

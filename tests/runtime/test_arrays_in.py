@@ -112,7 +112,7 @@ def test_producer_is_kept_until_its_work_is_done(gpu0, x, standin, wrap, bind):
     ("changes", "reason"),
     [
         ({"stream": 0}, "forbids"),
-        ({"mask": object()}, "mask"),
+        ({"mask": "any"}, "mask"),
         ({"strides": (8,), "shape": (2,)}, "C-contiguous"),
         ({"typestr": "<f8", "shape": (2,)}, "float64"),
         ({"typestr": "nonsense"}, "malformed"),

@@ -60,7 +60,9 @@ def _sample(type, rng):
     if type == "count":
         return rng.choice((rng.randrange(34), rng.randrange(70), rng.randrange(300), rng.getrandbits(32)))
     edge = rng.choice((0, 1 << bits - 1, 1 << rng.randrange(bits))) + rng.randint(-1, 1)
-    return rng.choice((edge, -edge, rng.getrandbits(bits), rng.getrandbits(rng.randint(1, bits)))) % (1 << bits)
+    return rng.choice((edge, -edge, rng.getrandbits(bits), rng.getrandbits(rng.randint(1, bits)))) % (
+        1 << bits
+    )
 
 
 def _statement(number, case):
@@ -103,13 +105,18 @@ def check(run, cases, arch=80):
             inputs[number, index] = [_sample(type, rng) for _ in range(SAMPLES)]
     outputs = np.zeros((len(cases), SAMPLES), "u8")
     # Both devices are held to the reference, which leaves the bits of a NaN open.
-    run(ex_jit.Module(source=source).kernel("cases"), outputs, inputs, block=SAMPLES, arch=arch, compare=False)
+    run(
+        ex_jit.Module(source=source).kernel("cases"), outputs, inputs, block=SAMPLES, arch=arch, compare=False
+    )
 
     wrong = []
     for case, operands, results in zip(cases, inputs, outputs.tolist(), strict=True):
         result_type, *types = case.types.split()
         for row, actual in zip(operands.T.tolist(), results, strict=True):
-            values = [signed(v, width(t)) if t[0] == "s" and "x" not in t else v for v, t in zip(row, types, strict=False)]
+            values = [
+                signed(v, width(t)) if t[0] == "s" and "x" not in t else v
+                for v, t in zip(row, types, strict=False)
+            ]
             expected = case.reference(*values)
             if expected is not None and not _agrees(result_type, actual, expected):
                 wanted = "" if callable(expected) else f", not {expected:#x}"

@@ -105,7 +105,12 @@ def test_runs_repeat_even_where_a_gpu_has_no_fixed_order():
     values = np.random.default_rng(0).standard_normal(2048).astype("f4") * 1e6
 
     def outcome():
-        order, counter, total, times = np.zeros(2048, "i4"), np.zeros(1, "i4"), np.zeros(1, "f4"), np.zeros(64, "i8")
+        order, counter, total, times = (
+            np.zeros(2048, "i4"),
+            np.zeros(1, "i4"),
+            np.zeros(1, "f4"),
+            np.zeros(64, "i8"),
+        )
         kernel("tickets")(order, counter, total, values, grid=16, block=128)
         kernel("timed_wait")(times, grid=2, block=32)
         assert sorted(order) == list(range(2048))

@@ -39,7 +39,9 @@ def test_a_fault_names_the_kernel_line_block_thread_argument_and_offset():
 @pytest.mark.parametrize("index", [-1, 20, 2**31, -(2**31)])
 def test_a_stray_index_is_traced_to_its_array(index):
     message = store(np.zeros(10, "f4"), ex_jit.get_device("cpu").zeros(20, "f4"), index=index)
-    assert f"read of 4 bytes at offset {4 * index} (element {index}) of argument 2 (const float* in)" in message
+    assert (
+        f"read of 4 bytes at offset {4 * index} (element {index}) of argument 2 (const float* in)" in message
+    )
 
 
 def test_views_of_one_host_array_are_bounded_on_their_own():
@@ -63,7 +65,10 @@ def test_one_shared_array_cannot_reach_into_the_next(index, thread, offset):
 @pytest.mark.parametrize("size", [0, 100])
 def test_dynamic_shared_memory_ends_at_shared_bytes(size):
     message = fault("dynamic", ints(), block=32, shared_bytes=size)
-    assert f"offset {size} of the dynamic shared memory scratch (set by shared_bytes), which has {size} " in message
+    assert (
+        f"offset {size} of the dynamic shared memory scratch (set by shared_bytes), which has {size} "
+        in message
+    )
 
 
 def test_local_arrays_variables_and_parameters_are_bounded():
@@ -95,7 +100,9 @@ def test_a_host_array_keeps_its_own_alignment():
 
 
 def test_a_null_pointer():
-    assert "offset 12 of a null pointer, such as argument 2 (const float* in)" in store(np.zeros(1, "f4"), None, 0, 3)
+    assert "offset 12 of a null pointer, such as argument 2 (const float* in)" in store(
+        np.zeros(1, "f4"), None, 0, 3
+    )
 
 
 def test_a_freed_pointer_is_still_known_after_many_more_launches():
@@ -106,7 +113,9 @@ def test_a_freed_pointer_is_still_known_after_many_more_launches():
     for _ in range(40000):
         driver.free(driver.map_host(buffer.host_address, 64, False))
     live = [device.zeros(16, "f4") for _ in range(100)]
-    assert "argument 1 (float* out), whose array has been freed" in store(ex_jit.unchecked(buffer.address), live[0])
+    assert "argument 1 (float* out), whose array has been freed" in store(
+        ex_jit.unchecked(buffer.address), live[0]
+    )
     assert "has been freed" in fault("indirect", np.array([buffer.address], "u8"))
 
 
@@ -124,15 +133,24 @@ def test_a_host_address_is_not_a_device_address():
 @pytest.mark.parametrize("name", ["overwrite", "overwrite_atomically"])
 def test_a_read_only_array_cannot_be_written(name):
     data = np.frombuffer(bytes(4), "i4")
-    assert "write of 4 bytes at offset 0 (element 0) of argument 1 (const int* in), which is read-only" in fault(name, data)
+    assert (
+        "write of 4 bytes at offset 0 (element 0) of argument 1 (const int* in), which is read-only"
+        in fault(name, data)
+    )
     assert data[0] == 0
 
 
 def test_a_deadlock_lists_who_waits_where():
     message = fault("two_barriers", block=96)
     assert "cannot complete" in message
-    assert f"thread (0, 0, 0) and 31 more: waiting in barrier 1 for all threads at {line('first barrier')}" in message
-    assert f"thread (32, 0, 0) and 63 more: waiting in barrier 2 for all threads at {line('second barrier')}" in message
+    assert (
+        f"thread (0, 0, 0) and 31 more: waiting in barrier 1 for all threads at {line('first barrier')}"
+        in message
+    )
+    assert (
+        f"thread (32, 0, 0) and 63 more: waiting in barrier 2 for all threads at {line('second barrier')}"
+        in message
+    )
 
 
 def test_a_barrier_that_counts_threads_that_never_come():
@@ -141,7 +159,9 @@ def test_a_barrier_that_counts_threads_that_never_come():
 
 
 def test_a_collective_whose_lanes_are_elsewhere():
-    assert f"shfl.sync.idx.b32 with mask 0xffffffff at {line('shuffle')}" in fault("lanes_elsewhere", ints(), block=32)
+    assert f"shfl.sync.idx.b32 with mask 0xffffffff at {line('shuffle')}" in fault(
+        "lanes_elsewhere", ints(), block=32
+    )
     assert "thread (16, 0, 0): the collective vote" in fault("foreign_mask", ints(), block=32)
     assert "only the lanes 0x0000ffff" in fault("transpose", ints(), block=16)
 
@@ -150,7 +170,10 @@ def test_a_failed_assertion():
     values = ints(64)
     values[37] = -1
     message = fault("check", values, grid=2, block=32)
-    assert f"{line('assert')}, in block (1, 0, 0), thread (5, 0, 0): the assertion `value >= 0` failed" in message
+    assert (
+        f"{line('assert')}, in block (1, 0, 0), thread (5, 0, 0): the assertion `value >= 0` failed"
+        in message
+    )
 
 
 def test_a_trap():
@@ -176,12 +199,16 @@ def test_the_heap_is_checked():
 
 
 def test_printf_cannot_read_past_a_string():
-    assert "out-of-bounds read of 1 byte at offset 3 of argument 1" in fault("print", np.frombuffer(b"abc", "i1"))
+    assert "out-of-bounds read of 1 byte at offset 3 of argument 1" in fault(
+        "print", np.frombuffer(b"abc", "i1")
+    )
 
 
 def test_a_matrix_row_is_bounded():
     rows = np.arange(1, 33, dtype="i4")
-    with pytest.raises(ex_jit.KernelFault, match=r"thread \(31, 0, 0\).*offset 512 of the __shared__ variable tile"):
+    with pytest.raises(
+        ex_jit.KernelFault, match=r"thread \(31, 0, 0\).*offset 512 of the __shared__ variable tile"
+    ):
         module("matrices.cu").kernel("load_rows")(ints(128), ints(128), rows, 4, False, grid=1, block=32)
 
 
@@ -196,7 +223,9 @@ def test_wild_pointers_touch_nothing_and_the_device_goes_on():
     rng, kernel = random.Random(0), module("faults.cu").kernel("scatter")
     around = np.zeros(12, "i8")
     for _ in range(600):
-        offset = rng.choice((1, -1)) * (rng.choice((1 << rng.randrange(5, 63), rng.getrandbits(62))) + 8 * rng.randrange(4))
+        offset = rng.choice((1, -1)) * (
+            rng.choice((1 << rng.randrange(5, 63), rng.getrandbits(62))) + 8 * rng.randrange(4)
+        )
         with pytest.raises(ex_jit.KernelFault):
             kernel(around[4:8], np.array([rng.randrange(4), offset]), grid=1, block=1)
     kernel(around[4:8], np.array([0, 24]), grid=1, block=1)

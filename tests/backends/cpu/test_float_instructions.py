@@ -47,7 +47,10 @@ def finish(value, type, modifiers):
     mode = next((name for name in modifiers if name in exact.ROUNDERS), "rn")
     code = format.encode(value, mode, finite="satfinite" in modifiers)
     if "ftz" in modifiers and type != "f64":
-        if format.flush(code) != format.flush(format.encode(value, "rz")) and not format.flush(code - 1) % format.sign:
+        if (
+            format.flush(code) != format.flush(format.encode(value, "rz"))
+            and not format.flush(code - 1) % format.sign
+        ):
             return None
         code = format.flush(code)
     number = format.decode(code)
@@ -195,7 +198,9 @@ def test_comparisons(run):
     cases.append(comparison("eq", "f32", ".ftz"))
     classes = ("finite", "infinite", "number", "notanumber", "normal", "subnormal")
     cases += [classification(name, type) for name in classes for type in ("f32", "f64")]
-    cases.append(Case("slct.b32.f32", "b32 b32 b32 f32", lambda a, b, c: a if decode(c, "f32", ()) >= 0 else b))
+    cases.append(
+        Case("slct.b32.f32", "b32 b32 b32 f32", lambda a, b, c: a if decode(c, "f32", ()) >= 0 else b)
+    )
     check(run, cases, arch=90)
 
 

@@ -108,7 +108,9 @@ def test_arithmetic(run):
 def extract(t, a, position, length):
     top, position, length = width(t) - 1, position & 255, length & 255
     sign = a >> min(position + length - 1, top) & 1 if t[0] == "s" and length else 0
-    return sum((a >> position + i & 1 if i < length and position + i <= top else sign) << i for i in range(top + 1))
+    return sum(
+        (a >> position + i & 1 if i < length and position + i <= top else sign) << i for i in range(top + 1)
+    )
 
 
 def insert(field, into, position, length):
@@ -135,9 +137,13 @@ def bit_fields(bits):
     yield Case(f"brev.{t}", f"{t} {t}", lambda a: int(f"{a:0{bits}b}"[::-1], 2))
     yield Case(f"bfi.{t}", f"{t} {t} {t} count count", lambda *x: insert(*x) if max(x[2:]) < 256 else None)
     for t in (f"u{bits}", f"s{bits}"):
-        yield Case(f"bfe.{t}", f"{t} {t} count count", lambda *x, t=t: extract(t, *x) if max(x[1:]) < 256 else None)
+        yield Case(
+            f"bfe.{t}", f"{t} {t} count count", lambda *x, t=t: extract(t, *x) if max(x[1:]) < 256 else None
+        )
         yield Case(f"bfind.{t}", f"u32 {t}", highest)
-        yield Case(f"bfind.shiftamt.{t}", f"u32 {t}", lambda a: bits - 1 - highest(a) if highest(a) >= 0 else -1)
+        yield Case(
+            f"bfind.shiftamt.{t}", f"u32 {t}", lambda a: bits - 1 - highest(a) if highest(a) >= 0 else -1
+        )
 
 
 def nth_set_bit(mask, base, offset):
@@ -185,7 +191,9 @@ def test_bits(run):
             return joined([(parts(a, 4) + parts(b, 4))[source(i, selector & 3)] for i in range(4)])
 
         cases.append(Case(f"prmt.b32.{mode}", "b32 b32 b32 b32", by_mode))
-    search = "{ .reg .b32 x, y; and.b32 x, %2, 31; and.b32 y, %3, 15; sub.s32 y, y, 8; fns.b32 %0, %1, x, y; }"
+    search = (
+        "{ .reg .b32 x, y; and.b32 x, %2, 31; and.b32 y, %3, 15; sub.s32 y, y, 8; fns.b32 %0, %1, x, y; }"
+    )
     cases += [
         Case(search, "b32 b32 count count", nth_set_bit),
         Case("lop3.b32 %0, %1, %2, %3, (0xF0 & 0xCC) | 0xAA;", "b32 b32 b32 b32", lambda a, b, c: a & b | c),
@@ -200,7 +208,9 @@ def test_comparisons_and_conversions(run):
     cases = []
     for t, name in itertools.product(INTEGERS, ("eq", "ne", "lt", "le", "gt", "ge")):
         compare = getattr(operator, name)
-        cases.append(Case(f"set.{name}.u32.{t}", f"u32 {t} {t}", lambda a, b, compare=compare: -compare(a, b)))
+        cases.append(
+            Case(f"set.{name}.u32.{t}", f"u32 {t} {t}", lambda a, b, compare=compare: -compare(a, b))
+        )
     both = (
         "{ .reg .pred p, q, r; .reg .b32 t; setp.lt.s32 r, %3, 0; setp.hi.or.u32 p|q, %1, %2, !r;"
         "selp.b32 t, 2, 0, q; selp.b32 %0, 1, 0, p; add.s32 %0, %0, t; }"
@@ -210,7 +220,11 @@ def test_comparisons_and_conversions(run):
     for target, source in itertools.permutations(("u8", "s8", *INTEGERS), 2):
         cases.append(Case(f"cvt.{target}.{source}", f"{target} {source}", int))
         if any(clamp(end, source) != clamp(clamp(end, source), target) for end in (-(2**64), 2**64)):
-            cases.append(Case(f"cvt.sat.{target}.{source}", f"{target} {source}", functools.partial(clamp, type=target)))
+            cases.append(
+                Case(
+                    f"cvt.sat.{target}.{source}", f"{target} {source}", functools.partial(clamp, type=target)
+                )
+            )
     for t in ("u16", "s16", "u8", "s8", "u4", "s2"):
 
         def pack(a, b, c=0, t=t, bits=int(t[1:])):
@@ -236,7 +250,11 @@ def packed_video(name, lanes, t):
         return list(map(VIDEO[name], parts(a, lanes, t == "s32"), parts(b, lanes, t == "s32")))
 
     opcode, types = f"v{name}{lanes}.{t}.{t}.{t}", "b32 b32 b32 b32"
-    yield Case(f"{opcode}.sat", types, lambda a, b, c: joined([clamp(x, f"{t[0]}{32 // lanes}") for x in results(a, b)]))
+    yield Case(
+        f"{opcode}.sat",
+        types,
+        lambda a, b, c: joined([clamp(x, f"{t[0]}{32 // lanes}") for x in results(a, b)]),
+    )
     yield Case(f"{opcode}.add", types, lambda a, b, c: c + sum(results(a, b)))
 
 
@@ -245,7 +263,11 @@ def test_video(run):
     forms = itertools.product(VIDEO, ((2, "u32"), (4, "s32")))
     cases = [case for name, form in forms for case in packed_video(name, *form)]
     cases += [
-        Case("vset4.u32.u32.lt", words, lambda a, b, c: joined(list(map(operator.lt, parts(a, 4), parts(b, 4))))),
+        Case(
+            "vset4.u32.u32.lt",
+            words,
+            lambda a, b, c: joined(list(map(operator.lt, parts(a, 4), parts(b, 4)))),
+        ),
         Case(
             "vadd4.u32.u32.u32 %0.b20, %1.b0123, %2.b4444, %3;",
             words,
@@ -262,7 +284,11 @@ def test_video(run):
         Case("vshl.u32.u32.u32.wrap", "u32 u32 count", lambda a, n: a << n % 32),
         Case("vshr.s32.s32.u32.clamp.add", "s32 s32 count s32", lambda a, n, c: (a >> min(n, 32)) + c),
         Case("vset.s32.u32.ge.add", "u32 s32 u32 u32", lambda a, b, c: (a >= b) + c),
-        Case("vmad.s32.s32.s32.sat %0, %1, %2, -%3;", "s32 s32 s32 s32", lambda a, b, c: clamp(a * b - c, "s32")),
+        Case(
+            "vmad.s32.s32.s32.sat %0, %1, %2, -%3;",
+            "s32 s32 s32 s32",
+            lambda a, b, c: clamp(a * b - c, "s32"),
+        ),
         Case(
             "vmad.u32.u32.u32.po.shr7 %0, %1.h0, %2.b1, %3;",
             words,

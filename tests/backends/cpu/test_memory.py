@@ -89,7 +89,11 @@ def test_every_atomic(run, in_shared):
     cells["all"] = -1
     run(kernel("atomics"), cells, values, in_shared, block=64)
     total, least = int(values.sum()), int(values.min())
-    bits = np.bitwise_and.reduce(values | 16), np.bitwise_or.reduce(values & 0x55), np.bitwise_xor.reduce(values)
+    bits = (
+        np.bitwise_and.reduce(values | 16),
+        np.bitwise_or.reduce(values & 0x55),
+        np.bitwise_xor.reduce(values),
+    )
     assert cells[0].item() == (
         *(total + 64000, least, values.max(), *bits, 7, 129),
         *(64 % 10, -64 % 10, values.view("u4").max()),
@@ -123,10 +127,14 @@ def test_each_group_of_copies_arrives_only_at_its_wait():
 
 def test_reading_before_the_wait_is_reported(all_checks):
     started = line_of("memory.cu", "copy")
-    with pytest.raises(ex_jit.KernelFault, match=f"{line_of('memory.cu', 'early')}.*asynchronous copy.*{started}"):
+    with pytest.raises(
+        ex_jit.KernelFault, match=f"{line_of('memory.cu', 'early')}.*asynchronous copy.*{started}"
+    ):
         kernel("staged_copies")(np.zeros((4, 12), "i4"), SOURCE, 2, grid=1, block=1)
 
 
 def test_the_source_of_an_asynchronous_copy_is_bounded():
-    with pytest.raises(ex_jit.KernelFault, match=r"out-of-bounds read of 6 bytes at offset 32 .*const int\* in"):
+    with pytest.raises(
+        ex_jit.KernelFault, match=r"out-of-bounds read of 6 bytes at offset 32 .*const int\* in"
+    ):
         kernel("staged_copies")(np.zeros((4, 12), "i4"), SOURCE[:9], 3, grid=1, block=1)

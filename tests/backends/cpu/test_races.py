@@ -23,7 +23,9 @@ def alarm(name, *arguments, **options):
 
 def test_a_missing_barrier_before_a_read():
     assert (launch("reverse_twice", 3) == 2).all()
-    assert f"{line_of('races.cu', 'read')}, in block (0, 0, 0), thread (0, 0, 0): uninit" in alarm("reverse_twice", 2)
+    assert f"{line_of('races.cu', 'read')}, in block (0, 0, 0), thread (0, 0, 0): uninit" in alarm(
+        "reverse_twice", 2
+    )
 
 
 def test_a_missing_barrier_before_a_write_names_both_sides():

@@ -135,7 +135,9 @@ def product_kernels(arch):
     return ex_jit.Module(source="\n".join(kernels))
 
 
-@pytest.mark.parametrize(("arch", "form"), [(arch, form) for arch in PRODUCTS for form in PRODUCTS[arch].split()])
+@pytest.mark.parametrize(
+    ("arch", "form"), [(arch, form) for arch in PRODUCTS for form in PRODUCTS[arch].split()]
+)
 def test_mma_takes_and_gives_the_fragments_of_the_isa(run, arch, form):
     m, k, (d_type, a_type, b_type, c_type) = parse(form)
     rng = np.random.default_rng(k)
@@ -161,7 +163,9 @@ def quad_pair_kernels():
     for number, form in enumerate(QUAD_PAIRS):
         a_order, b_order, d, c = form.split(".")
         opcode = f"mma.sync.aligned.m8n8k4.{a_order}.{b_order}.{d}.f16.f16.{c}"
-        kernels.append(register_kernel(f"product{number}", opcode, [width(d) // 4, 2, 2, width(c) // 4], False))
+        kernels.append(
+            register_kernel(f"product{number}", opcode, [width(d) // 4, 2, 2, width(c) // 4], False)
+        )
     return ex_jit.Module(source="\n".join(kernels))
 
 
@@ -179,12 +183,19 @@ def test_m8n8k4_makes_four_products(run, form):
 
     def registers(matrices, formula, type):
         count, place = matrices[0].size // 8, formulas[formula]
-        rows = [[matrices[lane % 16 // 4][place(lane, 4 * (lane >= 16), i)] for i in range(count)] for lane in range(32)]
+        rows = [
+            [matrices[lane % 16 // 4][place(lane, 4 * (lane >= 16), i)] for i in range(count)]
+            for lane in range(32)
+        ]
         return to_registers(np.array(rows), type)
 
     rng = np.random.default_rng(4)
     a, b, c = (random_matrix(rng, (4, *shape), "f16") for shape in ((8, 4), (4, 8), (8, 8)))
-    sources = [registers(a, f"a {a_order}", "f16"), registers(b, f"b {b_order}", "f16"), registers(c, c_type, c_type)]
+    sources = [
+        registers(a, f"a {a_order}", "f16"),
+        registers(b, f"b {b_order}", "f16"),
+        registers(c, c_type, c_type),
+    ]
     expected = registers(a @ b + c, d_type, d_type)
     actual = np.zeros_like(expected)
     run(quad_pair_kernels().kernel(f"product{QUAD_PAIRS.index(form)}"), actual, np.hstack(sources), arch=75)

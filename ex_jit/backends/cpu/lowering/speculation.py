@@ -12,38 +12,24 @@ from ex_jit.backends.cpu.ptx.syntax import Address, Instruction, Negated, Operan
 
 _REACH = 32
 _PURE = {
-    *(
-        "mov",
-        "cvt",
-        "add",
-        "sub",
-        "mul",
-        "mad",
-        "fma",
-        "div",
-        "rem",
-        "neg",
-        "abs",
-        "min",
-        "max",
-        "setp",
-        "selp",
-    ),
-    *("and", "or", "xor", "not", "shl", "shr", "bfe", "bfi", "prmt", "rcp", "sqrt", "rsqrt", "ex2", "lg2"),
+    *("mov", "cvt", "add", "sub", "mul", "mad", "fma", "div", "rem", "neg", "abs", "min", "max", "setp"),
+    *("selp", "and", "or", "xor", "not", "shl", "shr", "bfe", "bfi", "prmt"),
+    *("rcp", "sqrt", "rsqrt", "ex2", "lg2"),
 }
 
 
 def choices(body: Body, position: int, register: Operand) -> dict[int, Operand] | None:
-    """If the loaded value only feeds selections: the position of each, and the predicate that picks the value."""
+    """If the loaded value only feeds selections: the position of each, and the predicate that picks it."""
     if not isinstance(register, str):
         return None
-    unseen, found = Counter({register: body.mentions[register] - 1}), {}
+    unseen = Counter({register: body.mentions[register] - 1})
+    found: dict[int, Operand] = {}
     labels = {label.position for label in body.labels}
     for later, instruction in enumerate(body.instructions[position + 1 : position + _REACH], position + 1):
         mnemonic = instruction.opcode.partition(".")[0]
         if later in labels or instruction.guard or mnemonic not in (*_PURE, "ld", "st"):
             return None
-        used = [name for name in _names(instruction.operands) if name in unseen]
+        used = [name for name in _names(instruction.operands) if name and name in unseen]
         if not used:
             continue
         unseen.subtract(used)

@@ -13,6 +13,7 @@
 #include <cub/warp/warp_scan.cuh>
 
 constexpr int THREADS = 96, ITEMS = 3;
+using Items = int[ITEMS];
 
 struct Less { __device__ bool operator()(int a, int b) const { return a < b; } };
 struct Differ { __device__ bool operator()(int a, int b) const { return a != b; } };
@@ -36,20 +37,23 @@ template <class Primitive, class Work> __device__ void in_place(int* data, Work 
 }
 
 __global__ void radix_sort(int* data) {
-    in_place<cub::BlockRadixSort<int, THREADS, ITEMS>>(data, [] __device__(auto sort, auto& items) { sort.Sort(items); });
+    using Sort = cub::BlockRadixSort<int, THREADS, ITEMS>;
+    in_place<Sort>(data, [](Sort sort, Items& items) { sort.Sort(items); });
 }
 
 __global__ void raking_scan(int* data) {
-    in_place<cub::BlockScan<int, THREADS>>(data, [] __device__(auto scan, auto& items) { scan.ExclusiveSum(items, items); });
+    using Scan = cub::BlockScan<int, THREADS>;
+    in_place<Scan>(data, [](Scan scan, Items& items) { scan.ExclusiveSum(items, items); });
 }
 
 __global__ void scan_by_warps(int* data) {
     using Scan = cub::BlockScan<int, THREADS, cub::BLOCK_SCAN_WARP_SCANS>;
-    in_place<Scan>(data, [] __device__(auto scan, auto& items) { scan.InclusiveScan(items, items, Larger()); });
+    in_place<Scan>(data, [](Scan scan, Items& items) { scan.InclusiveScan(items, items, Larger()); });
 }
 
 __global__ void flag_heads(int* data) {
-    in_place<cub::BlockDiscontinuity<int, THREADS>>(data, [] __device__(auto flags, auto& items) {
+    using Flags = cub::BlockDiscontinuity<int, THREADS>;
+    in_place<Flags>(data, [](Flags flags, Items& items) {
         int heads[ITEMS];
         flags.FlagHeads(heads, items, Differ());
         for (int i = 0; i < ITEMS; i++) items[i] = heads[i];
@@ -59,7 +63,7 @@ __global__ void flag_heads(int* data) {
 __global__ void merge_sort(int* data) {
     using Sort = cub::BlockMergeSort<int, 64, ITEMS>;
     __shared__ Sort::TempStorage storage;
-    Sort(storage).Sort(((int(*)[ITEMS])data)[threadIdx.x], Less());
+    Sort(storage).Sort(((Items*)data)[threadIdx.x], Less());
 }
 
 __global__ void reductions(float* out, const float* data, int valid) {
@@ -101,5 +105,5 @@ __global__ void warps_of_7(int* sums, int* scans, const int* data) { by_logical_
 __global__ void warp_sort(int* data) {
     using Sort = cub::WarpMergeSort<int, ITEMS, 16>;
     __shared__ Sort::TempStorage storage[2];
-    Sort(storage[threadIdx.x / 16]).Sort(((int(*)[ITEMS])data)[threadIdx.x], Less());
+    Sort(storage[threadIdx.x / 16]).Sort(((Items*)data)[threadIdx.x], Less());
 }
