@@ -1,12 +1,16 @@
 """Keeps every test away from the developer's settings and cache."""
 
 import os
+import signal
 
 import pytest
 
 from ex_jit import log, settings
 
 pytest_plugins = ["tests.standin.plugin"]
+
+# A shell's background job ignores Ctrl-C, and the processes that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,8 @@
 """Helpers for the CPU device's tests."""
 
+import ctypes
 import functools
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -58,3 +60,21 @@ class Runner:
                     assert_close(on_cpu, on_gpu.astype("f8"), rtol, rtol * float(np.abs(on_gpu).max()))
                 else:
                     assert on_cpu.tobytes() == on_gpu.tobytes()
+
+
+def built_by_gcc(folder, source):
+    """The same C on the host, as a library. Like PTX under --fmad=false, it fuses nothing."""
+    (folder / "host.c").write_text(source)
+    command = [
+        "gcc",
+        "-shared",
+        "-fPIC",
+        "-ffp-contract=off",
+        "-fsigned-char",
+        "-w",
+        "host.c",
+        "-o",
+        "host.so",
+    ]
+    subprocess.run([*command, "-lm"], cwd=folder, check=True)
+    return ctypes.CDLL(folder / "host.so")

@@ -93,5 +93,10 @@ def test_a_copy_must_be_waited_for_before_the_barrier():
 
 def test_a_hoisted_load_counts_only_if_its_value_is_chosen():
     assert launch("maybe_read", False, False)[0] == -5
-    assert launch("maybe_read", True, True)[0] == 41
+    assert launch("maybe_read", True, True)[0] == 129
     assert "uninitialised read" in alarm("maybe_read", False, True)
+
+
+def test_the_read_that_seeds_a_compare_and_swap_loop_does_not_race():
+    assert launch("largest", False, dtype="f4").tolist() == [63] * 64
+    assert "shared-memory race" in alarm("largest", True, dtype="f4")

@@ -169,6 +169,8 @@ def observe_read(e: Emitter, place: Place, size: int, flags: int, destination: O
     if not e.is_used(destination):
         return
     flags, load = flags | needs_value(e, destination), e.instruction
+    if isinstance(destination, str) and destination in e.frame.swap_guesses:
+        flags |= state.STRONG
     # Only a load from a fixed address is safe for the compiler to hoist.
     is_fixed = place.base.name.isdecimal()
     choices = speculation.choices(e.frame.body, e.position, destination) if is_fixed else None

@@ -4,9 +4,11 @@ A frame is | header | parameters | results | registers and the arguments of its 
 depend on the prototype alone, so a caller can fill them in without knowing which function it calls.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
+from ex_jit.backends.cpu.lowering import swaps
 from ex_jit.backends.cpu.ptx.body import Body
 from ex_jit.backends.cpu.ptx.syntax import Displaced, Function, Prototype, Variable
 
@@ -61,6 +63,10 @@ class Frame:
             if isinstance(operand, str | Displaced)
         }
         return [v for v in self.function.prototype.parameters if v.space == "param" and v.name in names]
+
+    @functools.cached_property
+    def swap_guesses(self) -> set[str]:
+        return swaps.guesses(self.body)
 
     @property
     def size(self) -> int:

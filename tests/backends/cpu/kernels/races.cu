@@ -73,7 +73,20 @@ __global__ void copy_then_read(int* out, const int* in, bool barrier_first) {
 // The compiler loads `cell` whatever `wanted` is, and selects afterwards.
 __global__ void maybe_read(int* out, bool written, bool wanted) {
     __shared__ int cell;
-    if (written && threadIdx.x == 0) cell = 20;
+    if (written && threadIdx.x == 0) cell = blockDim.x;
     __syncthreads();
     *out = wanted ? 2 * cell + 1 : -5;
+}
+
+__global__ void largest(float* out, bool peeks) {
+    __shared__ float top;
+    if (threadIdx.x == 0) top = 0;
+    __syncthreads();
+    int old = __float_as_int(top), assumed;
+    do {
+        assumed = old;
+        old = atomicCAS((int*)&top, assumed, __float_as_int(fmaxf(__int_as_float(assumed), threadIdx.x)));
+    } while (assumed != old);
+    if (!peeks) __syncthreads();
+    out[threadIdx.x] = top;
 }

@@ -1,0 +1,94 @@
+"""The CPU device as a guest in its process: interrupts, threads, forks, memory and its cached code."""
+
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import ex_jit
+from tests.support import run_python
+
+SOURCE = """
+__global__ void count(unsigned* total) {
+    __shared__ unsigned cells[256];
+    cells[threadIdx.x] = 1;
+    __syncthreads();
+    if (threadIdx.x == 0) atomicAdd(total, cells[blockDim.x - 1]);
+}
+__global__ void spin(volatile unsigned* flag) { while (!*flag) {} }
+__global__ void circle(unsigned* flag) { for (;;) __syncthreads(); }
+__global__ void churn(unsigned* flag) { for (unsigned x = 1; x; x = x * 3 | 1) asm volatile("" : "+r"(x)); }
+"""
+PROLOGUE = f"""
+import numpy as np, ex_jit
+module, total = ex_jit.Module(source={SOURCE!r}), np.zeros(1, "u4")
+count = module.kernel("count")
+"""
+
+
+def run_with_module(code, **variables):
+    return run_python(PROLOGUE + textwrap.dedent(code), **variables)
+
+
+def test_ctrl_c_stops_an_endless_loop_and_the_device_goes_on():
+    result = run_with_module("""
+        import os, signal, threading
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        for name in ("spin", "circle", "churn"):
+            launch = module.kernel(name).bind(total, grid=3, block=64)
+            threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+            try:
+                launch()
+            except KeyboardInterrupt:
+                print(name)
+        count(total, grid=5, block=64)
+        print(*total)
+    """)
+    assert result.stdout.split() == ["spin", "circle", "churn", "5"]
+
+
+@pytest.mark.parametrize("checks", ["memory", "all"])
+def test_memory_does_not_grow_with_the_grid(checks):
+    code = """
+        import re
+        def peak_after(grid):
+            count(total, grid=grid, block=32)
+            return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+        small = peak_after(30_000)  # Enough for the optimiser to run.
+        print(peak_after(300_000) - small, *total)
+    """
+    kibibytes, total = map(int, run_with_module(code, EX_JIT_CPU_CHECKS=checks).stdout.split())
+    assert total == 330_000
+    assert kibibytes < 32 << 10
+
+
+def test_a_second_process_does_not_translate_again(fresh_cache):
+    code = """
+        import sys
+        count(total, grid=2, block=32)
+        print(*total, "ex_jit.backends.cpu.lowering" in sys.modules)
+    """
+    assert run_with_module(code).stdout.split() == ["2", "True"]
+    assert run_with_module(code).stdout.split() == ["2", "False"]
+
+
+def test_a_forked_child_has_its_own_memory():
+    result = run_with_module("""
+        import os
+        total = ex_jit.get_device().zeros(1 << 20, "u4")
+        count(total, grid=1, block=32)
+        if os.fork() == 0:
+            count(total, grid=10, block=32)
+            os._exit(total.numpy()[0])
+        print(os.waitstatus_to_exitcode(os.wait()[1]), total.numpy()[0])
+    """)
+    assert result.stdout.split() == ["11", "1"]
+
+
+def test_atomics_hold_between_launches_in_several_threads():
+    device = ex_jit.get_device("cpu")
+    count, total = ex_jit.Module(source=SOURCE).kernel("count"), device.zeros(1, np.uint32)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: count(total, grid=20_000, block=1, stream=device.stream()), range(8)))
+    assert total.numpy()[0] == 160_000
