@@ -1,0 +1,75 @@
+"""The CPU device, with its bounds checks on."""
+
+import ctypes
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import ex_jit
+from ex_jit.paths import KERNEL_SRC
+from tools.benchmarks.first_launch import SAXPY
+from tools.benchmarks.harness import Row, interleave, is_installed, seconds_per_call
+
+TILE = 16
+MATMUL = ex_jit.Module(Path(KERNEL_SRC, "demo/matmul.cu")).kernel("matmul")
+
+
+def tiled(c, a, b, checks="memory"):
+    ex_jit.configure(cpu_checks=checks)
+    MATMUL(c, a, b, *[len(a)] * 3, grid=(len(a) // TILE,) * 2, block=(TILE, TILE), device="cpu")
+
+
+def plain_c(folder):
+    source = Path(__file__).with_name("matrix_product") / "plain.c"
+    subprocess.run(["gcc", "-O2", "-shared", "-fPIC", source, "-o", folder / "plain.so"], check=True)
+    matmul = ctypes.CDLL(folder / "plain.so").matmul
+    return lambda *arrays: matmul(*(ctypes.c_void_p(array.ctypes.data) for array in arrays), len(arrays[0]))
+
+
+def products(size, rounds, **rivals):
+    a, b = np.random.default_rng(0).random((2, size, size), np.float32)
+    results = {name: np.zeros_like(a) for name in rivals}
+    timers = {name: seconds_per_call(partial(rivals[name], results[name], a, b), calls=1) for name in rivals}
+    seconds = interleave(timers, rounds=rounds)
+    for result in results.values():
+        np.testing.assert_allclose(result, a @ b, rtol=1e-4, equal_nan=False)
+    return seconds
+
+
+def one_block_launches():
+    ex_jit.configure(cpu_checks="memory")
+    device, saxpy = ex_jit.get_device("cpu"), ex_jit.Module(SAXPY).kernel("saxpy")
+    kinds = {"Arrays": device.zeros, "NumPy arrays": np.zeros}
+    calls = {
+        kind: partial(saxpy, 2.0, *(make(256, "f4") for _ in range(3)), 256, grid=1, block=256, device=device)
+        for kind, make in kinds.items()
+    }
+    return interleave({kind: seconds_per_call(call, calls=200) for kind, call in calls.items()}, rounds=50)
+
+
+def run(bench):
+    rivals = {"ours": tiled, "all": partial(tiled, checks="all"), "c": plain_c(bench.scratch)}
+    seconds = products(256, 3 if bench.quick else 15, **rivals)
+    work, peer = (
+        "Tiled 256x256x256 product on the CPU device",
+        {"peer": "C at -O2", "peer_measured": seconds["c"]},
+    )
+    yield Row(work=work, measured=seconds["ours"], **peer, at_most=5)
+    yield Row(work="The same with EX_JIT_CPU_CHECKS=all", measured=seconds["all"], **peer)
+
+    if is_installed("numba"):
+        from tools.benchmarks.matrix_product import with_numba
+
+        seconds = products(32, 1 if bench.quick else 3, ours=tiled, numba=with_numba.matmul)
+        peer = {"peer": "Numba's simulator", "peer_measured": seconds["numba"]}
+        yield Row(work="The same at 32x32x32", measured=seconds["ours"], **peer, faster_by=100)
+    else:
+        print("Numba's simulator is left out: pip install numba", file=sys.stderr)
+
+    for kind, figure in one_block_launches().items():
+        yield Row(
+            work=f"Warm launch of one block of 256 on the CPU device, {kind}", measured=figure, limit=100e-6
+        )
