@@ -151,6 +151,9 @@ def _find_remote(key: Key, rank: tiers.Rank) -> Program | None:
 
 def _obtain(key: Key, rank: tiers.Rank, compile: Callable[[], Program], mode: str) -> Program:
     """What follows a miss in the folders."""
+    # A misspelt setting shows itself as a miss, and looking for one would slow a hit.
+    for misspelling in settings.misspellings():
+        log.warn_once(misspelling, misspelling)
     if mode == "never" or key.compiler is None:
         if program := _find_remote(key, rank):
             return program
@@ -187,7 +190,7 @@ def _describe_miss(key: Key) -> str:
 
 
 def _why_not_compiled(key: Key) -> str:
-    prewarm = "Prewarm it with `ex-jit prewarm` and ship that cache"
+    ship = "Ship a cache that `ex-jit prewarm` filled on a build machine"
     if key.compiler is None:
-        return f"No compiler is installed. {prewarm}, or see `ex-jit info` for what to install."
-    return f"EX_JIT_COMPILE is 'never'. {prewarm}, or set EX_JIT_COMPILE=allow."
+        return f"No compiler is installed. {ship}, or see `ex-jit info` for what to install."
+    return f"EX_JIT_COMPILE is 'never'. {ship}, or set EX_JIT_COMPILE=allow."

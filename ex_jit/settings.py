@@ -6,12 +6,16 @@ Each setting is read when it is needed, so a change takes effect at the next use
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 from ex_jit import paths
 from ex_jit.errors import ArgumentError
 
 T = TypeVar("T")
+
+_PREFIX = "EX_JIT_"
+_SWITCH_WORDS = ("0", "1", "true", "false", "yes", "no", "on", "off", "none")
 
 _configured: dict[str, Any] = {}
 _settings: "dict[str, _Setting[Any]]" = {}
@@ -22,16 +26,23 @@ class _Setting(Generic[T]):
 
     def __init__(self, name: str, parse: Callable[[Any], T], default: Callable[[], T]) -> None:
         self._name = name
-        self.variable = f"EX_JIT_{name.upper()}"
+        self.variable = _PREFIX + name.upper()
         self._parse = parse
         self._default = default
         _settings[name] = self
+        # Parsed now, so that a relative path stays the same place when the program changes its directory.
+        self._inherited: dict[str, T] = {}
+        if text := _read(self.variable):
+            with suppress(ArgumentError):
+                self._inherited[text] = self.parse(text, self.variable)
 
     def __call__(self) -> T:
         if self._name in _configured:
             value: T = _configured[self._name]
             return value
-        text = os.environ.get(self.variable, "").strip()
+        text = _read(self.variable)
+        if text in self._inherited:
+            return self._inherited[text]
         return self.parse(text, self.variable) if text else self._default()
 
     def parse(self, value: object, origin: str) -> T:
@@ -39,7 +50,7 @@ class _Setting(Generic[T]):
             return self._default()
         try:
             return self._parse(value)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, OverflowError) as error:
             raise ArgumentError(f"{origin} is not valid: {error}.") from None
 
 
@@ -61,19 +72,25 @@ def configure(**settings: object) -> None:
 
 def problems() -> list[str]:
     """What is wrong with the `EX_JIT_*` variables: invalid values, and names that mean nothing."""
-    import difflib
-
     found = []
     for setting in _settings.values():
         try:
             setting()
         except ArgumentError as error:
             found.append(str(error))
-    known = [setting.variable for setting in _settings.values()]
+    return found + misspellings(likeness=0)
+
+
+def misspellings(likeness: float = 0.7) -> list[str]:
+    """A sentence for each `EX_JIT_*` variable that is no setting, but is at least this much like one."""
+    found = []
     for variable in sorted(os.environ):
-        if variable.startswith("EX_JIT_") and variable not in known:
-            (nearest,) = difflib.get_close_matches(variable, known, n=1, cutoff=0)
-            found.append(f"{variable} is not a setting. Did you mean {nearest}?")
+        name = variable.removeprefix(_PREFIX)
+        if name != variable and name not in map(str.upper, _settings):
+            import difflib
+
+            for nearest in difflib.get_close_matches(name.lower(), _settings, 1, likeness):
+                found.append(f"{variable} is not a setting. Did you mean {_settings[nearest].variable}?")
     return found
 
 
@@ -92,6 +109,13 @@ def parse_size(value: object) -> int:
     return int(float(number) * scale)
 
 
+def _read(variable: str) -> str:
+    text = os.environ.get(variable, "").strip()
+    # Docker's --env-file and Compose's lists pass quotes on as part of the value.
+    is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "\"'"
+    return text[1:-1].strip() if is_quoted else text
+
+
 def _seconds(value: Any) -> float:
     try:
         seconds = float(value)
@@ -103,12 +127,31 @@ def _seconds(value: Any) -> float:
 
 
 def _path(value: Any) -> str:
-    return os.path.abspath(os.path.expanduser(os.fsdecode(value)))
+    """Refuses what is a valid relative path only by accident, since that would go wrong in silence."""
+    text = os.fsdecode(value)
+    _refuse_url(text)
+    if text.lower() in _SWITCH_WORDS:
+        raise ValueError(f"it takes a path, and {text!r} looks like a switch; to turn it off, leave it empty")
+    if text.startswith("$"):
+        raise ValueError(f"{text!r} begins with a variable that no shell expanded; write the path out")
+    try:
+        return os.path.abspath(os.path.expanduser(text))
+    except FileNotFoundError:
+        raise ValueError(f"{text!r} is relative to a working directory that is gone") from None
+
+
+def _refuse_url(text: str) -> None:
+    """The URL is not quoted, since it may hold credentials."""
+    scheme, separator, _ = text.partition("://")
+    if separator and scheme.isalnum():
+        raise ValueError("it takes a path, not a URL; a shared store belongs in EX_JIT_REMOTE_CACHE")
 
 
 def _path_list(value: Any) -> tuple[str, ...]:
-    items = os.fspath(value).split(os.pathsep) if isinstance(value, str | os.PathLike) else value
-    return tuple(_path(item) for item in items if item)
+    if isinstance(value, str):
+        _refuse_url(value)
+        value = [item.strip() for item in value.split(os.pathsep)]
+    return tuple(_path(item) for item in ([value] if isinstance(value, os.PathLike) else value) if item)
 
 
 def _one_of(*choices: str) -> Callable[[object], str]:
@@ -122,7 +165,9 @@ def _one_of(*choices: str) -> Callable[[object], str]:
 
 def _log_level(value: object) -> int:
     levels = {"debug": 10, "info": 20, "warning": 30, "error": 40, "critical": 50}
-    return value if isinstance(value, int) else levels[_one_of(*levels)(value)]
+    if type(value) is int:
+        return value
+    return levels["warning" if str(value).lower() == "warn" else _one_of(*levels)(value)]
 
 
 def _default_cache_dir() -> str | None:

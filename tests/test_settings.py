@@ -5,6 +5,8 @@ import pytest
 
 import ex_jit
 from ex_jit import hardware, log, paths, settings
+from tests.cache.support import toy_build
+from tests.support import run_python
 
 
 def test_configure_wins_over_the_environment_until_it_is_undone(monkeypatch):
@@ -47,6 +49,53 @@ def test_problems_of_the_environment(monkeypatch):
     invalid, unknown = settings.problems()
     assert invalid == "EX_JIT_CPU_CHECKS is not valid: 'some' is none of memory, all."
     assert unknown.endswith("Did you mean EX_JIT_CACHE_DIR?")
+
+
+def test_a_misspelt_variable_is_pointed_out_once_at_a_miss(fresh_cache, monkeypatch):
+    toy_build("a")
+    monkeypatch.setenv("EX_JIT_CACHEDIR", "/x")
+    monkeypatch.setenv("EX_JIT_SERVICE_PORT", "80")
+    with pytest.warns(RuntimeWarning) as caught:
+        toy_build("a")
+        assert len(caught) == 0
+        toy_build("b")
+        toy_build("c")
+    assert [str(each.message) for each in caught] == [
+        "EX_JIT_CACHEDIR is not a setting. Did you mean EX_JIT_CACHE_DIR?"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("setting", "typed", "value"),
+    [
+        (settings.cache_dir, '"/a b"', "/a b"),
+        (settings.cache_dir, "./1", os.path.abspath("1")),
+        (settings.cache_readonly, "'/a: /b/'", ("/a", "/b")),
+        (settings.compile_mode, '"never"', "never"),
+        (settings.record, '""', None),
+        (settings.log_level, "WARN", logging.WARNING),
+    ],
+)
+def test_values_as_people_type_them(setting, typed, value, monkeypatch):
+    monkeypatch.setenv(setting.variable, typed)
+    assert setting() == value
+
+
+@pytest.mark.parametrize("setting", [settings.cache_dir, settings.cache_readonly, settings.record])
+@pytest.mark.parametrize(
+    ("typed", "cause"),
+    [("1", "a switch"), ("False", "a switch"), ("$HOME/x", "no shell"), ("s3://key:secret@b", "not a URL")],
+)
+def test_what_is_a_path_only_by_accident_is_refused(setting, typed, cause, monkeypatch):
+    monkeypatch.setenv(setting.variable, typed)
+    with pytest.raises(ex_jit.ArgumentError, match=f"{setting.variable} .*{cause}") as caught:
+        setting()
+    assert "secret" not in str(caught.value)
+
+
+def test_a_relative_path_stays_put_when_the_program_changes_directory(tmp_path):
+    code = "import os; from ex_jit import settings; os.chdir('/'); print(settings.record())"
+    assert run_python(code, cwd=tmp_path, EX_JIT_RECORD="trace").stdout == f"{tmp_path / 'trace'}\n"
 
 
 def test_lists_of_folders(monkeypatch, tmp_path):
