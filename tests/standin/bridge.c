@@ -25,3 +25,9 @@ int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t
     if (found) *found = *function == NULL;  // CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND
     return 0;
 }
+
+// A real driver also exports every function by name. The back end looks for this one alone.
+int cuEventElapsedTime(float *milliseconds, void *start, void *end) {
+    int (*function)(float *, void *, void *) = standin_find("cuEventElapsedTime", 2000);
+    return function(milliseconds, start, end);
+}

@@ -7,7 +7,7 @@ from ex_jit.backends.contract import API_VERSION, Backend, Driver
 from ex_jit.compiler.nvrtc import NvrtcCompiler
 from ex_jit.errors import DeviceError
 
-_LIBRARY = "libcuda.so.1"
+LIBRARY = "libcuda.so.1"
 
 
 class CudaBackend(Backend):
@@ -59,7 +59,7 @@ def explain_absence() -> str:
         cause = gpus.explain_absence()
     else:
         cause = (
-            f"No NVIDIA driver was found ({_LIBRARY} is not on the library path). "
+            f"No NVIDIA driver was found ({LIBRARY} is not on the library path). "
             "Install one, or start the container with GPU access."
         )
     return f"{cause} To run without a GPU, set EX_JIT_DEVICE=cpu."
@@ -72,13 +72,13 @@ def _driver_is_installed() -> bool:
     """The bindings raise one error for a missing library and a broken one, so the loader is asked."""
     global _library
     try:
-        _library = _library or ctypes.CDLL(_LIBRARY)
+        _library = _library or ctypes.CDLL(LIBRARY)
     except OSError as error:
         # The loader begins with the full path of a file that it found, or with a missing dependency.
-        if str(error).startswith(f"{_LIBRARY}:"):
+        if str(error).startswith(f"{LIBRARY}:"):
             return False
         raise DeviceError(
-            f"The NVIDIA driver library {_LIBRARY} is present but cannot be loaded: {error}. "
+            f"The NVIDIA driver library {LIBRARY} is present but cannot be loaded: {error}. "
             "Reinstall the driver, or set EX_JIT_DEVICE=cpu to run without a GPU."
         ) from None
     return True

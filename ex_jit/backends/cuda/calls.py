@@ -20,8 +20,12 @@ __all__ = ["cu"]
 Status = cu.CUresult
 Binding = Callable[..., Any]
 
-# The bindings convert an int to a handle anew at each call, which costs as much as the call.
-stream_handle: Callable[[int], Any] = lru_cache(maxsize=256)(cu.CUstream)
+
+@lru_cache(maxsize=256)
+def stream_handle(stream: int) -> Any:
+    """The bindings convert an int to a handle anew at each call, which costs as much as the call."""
+    # To them, 0 is the per-thread stream if CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM is set.
+    return cu.CUstream(stream or cu.CU_STREAM_LEGACY)
 
 
 class _Process:

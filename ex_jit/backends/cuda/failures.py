@@ -54,6 +54,7 @@ _ADVICE = {
     "JIT_COMPILER_NOT_FOUND": "Loading PTX needs the driver's libnvidia-ptxjitcompiler. Install it.",
     "JIT_COMPILATION_DISABLED": "Loading PTX needs the driver's compiler. Unset CUDA_DISABLE_PTX_JIT.",
     "LAUNCH_OUT_OF_RESOURCES": "Use fewer threads per block, or give the kernel __launch_bounds__.",
+    "COOPERATIVE_LAUNCH_TOO_LARGE": "Not all its blocks fit on the GPU at once. Use a smaller grid.",
     "INVALID_CLUSTER_SIZE": (
         "The grid must be a multiple of the cluster, which must fit the GPU (8 blocks always do) and "
         "agree with the kernel's __cluster_dims__."
@@ -106,7 +107,7 @@ def out_of_memory(gpu: object, nbytes: int, memory: str) -> DeviceError:
 
 def missing_function(name: str, error: RuntimeError) -> DeviceError:
     """The bindings ask for each function in the form that their own version of CUDA gives it."""
-    needed = f"{cu.CUDA_VERSION // 1000}.0" if name != "cuEventElapsedTime" else "12.8"
+    needed = f"{cu.CUDA_VERSION // 1000}.0"
     return DeviceError(
         f"The driver does not provide {name} ({error}). Upgrade it to one for CUDA {needed} or later, "
         "or install the cuda-python whose major version matches the driver's."

@@ -35,8 +35,8 @@ class CudaFunction(Function):
         self.context = context
         self._handle = handle
         self._name = kernel.signature.name
-        self._max_threads = self._get("MAX_THREADS_PER_BLOCK") or context.gpu.hardware.max_threads_per_block
-        self._static_bytes = self._get("SHARED_SIZE_BYTES") or kernel.shared_bytes
+        self._max_threads = self._get("MAX_THREADS_PER_BLOCK", context.gpu.hardware.max_threads_per_block)
+        self._static_bytes = self._get("SHARED_SIZE_BYTES", kernel.shared_bytes)
         self._dynamic_limit = max(_SHARED_BYTES_WITHOUT_OPT_IN - self._static_bytes, 0)
         self._raising_limit = threading.Lock()
 
@@ -126,9 +126,9 @@ class CudaFunction(Function):
                 "Use a smaller grid, and loop in the kernel."
             )
 
-    def _get(self, name: str) -> int | None:
+    def _get(self, name: str, default: int) -> int:
         value: int | None = attempt(cu.cuFuncGetAttribute, _function_attribute(name), self._handle)
-        return value
+        return default if value is None else value
 
     @beside_captures
     def _set(self, name: str, value: int) -> None:

@@ -19,11 +19,10 @@ _registrations: list["Registration"] = []
 
 
 class Registration:
-    def __init__(self, context: Context, start: int, end: int, readonly: bool) -> None:
+    def __init__(self, context: Context, start: int, end: int) -> None:
         self.context = context
         self.start = start
         self.end = end
-        self.readonly = readonly
         self.users = 1
 
     @releasing
@@ -50,30 +49,33 @@ def register(context: Context, start: int, nbytes: int, readonly: bool) -> tuple
 def _claim(context: Context, start: int, end: int, readonly: bool) -> Callable[[], None]:
     overlapping = [known for known in _registrations if known.start < end and start < known.end]
     for known in overlapping:
-        if known.users and known.start <= start and end <= known.end and (readonly or not known.readonly):
+        if known.users and known.start <= start and end <= known.end:
             known.users += 1
             return known.let_go
 
-    protect = readonly and bool(context.gpu.attribute(_READ_ONLY_ATTRIBUTE))
     flags = cu.CU_MEMHOSTREGISTER_PORTABLE | cu.CU_MEMHOSTREGISTER_DEVICEMAP
-    (status,) = cu.cuMemHostRegister(start, end - start, flags | protect * cu.CU_MEMHOSTREGISTER_READ_ONLY)
+    (status,) = cu.cuMemHostRegister(start, end - start, flags)
+    taken = status == Status.CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED
+    # The GPU protects whole pages, and a read-only array may share one with a buffer that a kernel writes.
+    # So the flag is only for pages that the driver cannot have otherwise.
+    if status and not taken and readonly and context.gpu.attribute(_READ_ONLY_ATTRIBUTE):
+        (status,) = cu.cuMemHostRegister(start, end - start, flags | cu.CU_MEMHOSTREGISTER_READ_ONLY)
+        taken = status == Status.CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED
     if not status:
-        registration = Registration(context, start, end, protect)
+        registration = Registration(context, start, end)
         _registrations.append(registration)
         return registration.let_go
 
-    taken = status == Status.CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED
     if not overlapping and (taken or status == Status.CUDA_ERROR_INVALID_VALUE) and _is_reachable(start, end):
         # Whoever pinned it also unpins it.
         return lambda: None
     if taken:
         raise DeviceError(
-            f"These {end - start} bytes overlap a buffer that is already mapped, and either reach beyond it "
-            "or need writing where it is read-only. Map the whole, writable buffer first and its parts "
-            "afterwards, or use memory='pinned'."
+            f"These {end - start} bytes overlap a buffer that is already mapped, and reach beyond it. "
+            "Map the whole buffer first and its parts afterwards, or use memory='pinned'."
         )
     advice = "Check that the memory is ordinary writable memory, or use memory='pinned'."
-    if readonly and not protect:
+    if readonly and not context.gpu.attribute(_READ_ONLY_ATTRIBUTE):
         advice = f"Read-only pages need CU_DEVICE_ATTRIBUTE_{_READ_ONLY_ATTRIBUTE}. Map a writable copy."
     raise failure(status, f"Mapping {end - start} bytes of host memory (cuMemHostRegister)", advice)
 

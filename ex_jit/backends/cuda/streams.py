@@ -1,8 +1,10 @@
 """Streams, events and graphs."""
 
+import ctypes
 from typing import Any
 
 from ex_jit.backends.contract import Driver
+from ex_jit.backends.cuda import LIBRARY
 from ex_jit.backends.cuda.calls import Status, call, cu, failure, process, release, stream_handle
 from ex_jit.backends.cuda.context import Context, beside_captures, in_context, releasing
 from ex_jit.errors import DeviceError
@@ -22,6 +24,14 @@ def capturing(handle: Any) -> bool:
     if status:
         return bool(status == Status.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
     return bool(state)
+
+
+def _elapsed_on_an_old_driver(earlier: Any, later: Any) -> tuple[Any, float]:
+    """cuda-python 13 knows only the form of this call that came with CUDA 12.8."""
+    milliseconds = ctypes.c_float()
+    events = ctypes.c_void_p(int(earlier)), ctypes.c_void_p(int(later))
+    status = ctypes.CDLL(LIBRARY).cuEventElapsedTime(ctypes.byref(milliseconds), *events)
+    return Status(status), milliseconds.value
 
 
 class StreamCalls(Driver):
@@ -74,7 +84,13 @@ class StreamCalls(Driver):
 
     @beside_captures
     def elapsed_ms(self, earlier: Any, later: Any) -> float:
-        return float(call(cu.cuEventElapsedTime, earlier, later))
+        try:
+            status, milliseconds = cu.cuEventElapsedTime(earlier, later)
+        except RuntimeError:
+            status, milliseconds = _elapsed_on_an_old_driver(earlier, later)
+        if status:
+            raise failure(status, "cuEventElapsedTime")
+        return float(milliseconds)
 
     @releasing
     def destroy_event(self, event: Any) -> None:

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cuda.bindings import driver as cu
 
 import ex_jit
 from tests.backends.cuda.support import KERNELS, run_program
@@ -109,16 +108,12 @@ def test_every_call_but_the_event_timer_is_in_a_driver_for_cuda_12_0(unopened):
     assert {name for name in used if min(unopened.versions_asked[name]) > 12000} <= {"cuEventElapsedTime"}
 
 
-def test_events_are_timed_on_an_early_cuda_12_driver_or_name_the_version_needed():
+def test_events_are_timed_on_an_early_cuda_12_driver():
     code = """
         stream = ex_jit.get_device().stream()
-        try:
-            print(stream.record().elapsed_ms(stream.record()) >= 0)
-        except ex_jit.DeviceError as error:
-            print(error)
+        print(0 < stream.record().elapsed_ms(stream.record()) < 60_000)
     """
-    expected = "CUDA 12.8 or later" if cu.CUDA_VERSION >= 13000 else "True"
-    assert expected in run_program(code, driver_version="12.2").stdout
+    assert run_program(code, driver_version="12.0").stdout == "True\n"
 
 
 def test_ptx_newer_than_the_driver_names_the_drivers_version(unopened, add, tmp_path):

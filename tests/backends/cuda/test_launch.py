@@ -117,6 +117,11 @@ def test_the_default_streams_go_by_number(cuda, add, handle):
     assert values.numpy(handle).tolist() == [1] * 4
 
 
+def test_no_stream_is_the_legacy_stream_whatever_the_bindings_take_0_for(unopened, first, add):
+    add(first.zeros(4, "i4"), 1, grid=1, block=4)
+    assert unopened.launches[-1].stream == 1
+
+
 def test_a_stream_of_another_gpu_is_refused(unopened, add):
     values = ex_jit.get_device("cuda:1").zeros(4, "i4")
     with pytest.raises(ex_jit.ExJitError, match="belongs to this device"):

@@ -81,13 +81,14 @@ def test_read_only_pages_name_the_attribute_that_they_need(unopened, read_only_p
     assert device.map_host(np.frombuffer(b"abcd", "u1")).numpy().tobytes() == b"abcd"
 
 
-def test_a_read_only_mapping_is_never_shared_for_writing(first, page):
-    frozen = page.view()
+def test_a_read_only_array_leaves_its_page_writable_for_others(cuda, module, add, page):
+    frozen = page[:4]
     frozen.flags.writeable = False
-    mapped = first.map_host(frozen)
-    with pytest.raises(ex_jit.DeviceError, match="read-only"):
-        first.map_host(page)
-    assert mapped.numpy()[0] == 0
+    source = cuda.map_host(frozen)
+    add(cuda.map_host(page[:4]), 3, grid=1, block=4)
+    module.kernel("copy")(cuda.map_host(page[4:8]), source, grid=1, block=4)
+    cuda.synchronize()
+    assert page[:8].tolist() == [3] * 8
 
 
 def test_a_buffer_stays_mapped_until_its_work_has_run(unopened, first, add, page):
