@@ -2,6 +2,7 @@
 // here with the Python functions of model/. The process that loads this is always Python.
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 int PyGILState_Ensure(void);
 void PyGILState_Release(int state);
@@ -21,7 +22,8 @@ int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t
         PyGILState_Release(state);
     }
     if (!standin_find) return 999;  // CUDA_ERROR_UNKNOWN
-    *function = standin_find(name, version);
+    // cuda-python 12.9.0 looks this function up through itself, and then uses the answer.
+    *function = strcmp(name, "cuGetProcAddress") ? standin_find(name, version) : (void *)cuGetProcAddress_v2;
     if (found) *found = *function == NULL;  // CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND
     return 0;
 }

@@ -5,6 +5,7 @@ A process can hold only one libcuda.so.1. So this one has the machine's own if t
 """
 
 import ctypes
+import os
 
 import pytest
 
@@ -14,6 +15,9 @@ from tests.standin import libraries
 
 def pytest_addoption(parser):
     parser.addoption("--standin", action="store_true", help="use the stand-in driver even if there is a GPU")
+    parser.addoption(
+        "--rehearse", action="store_true", help="run one case of each GPU test on the stand-in driver"
+    )
 
 
 def pytest_configure(config):
@@ -25,14 +29,22 @@ def pytest_configure(config):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     for item in items:
         if "gpu" in getattr(item, "fixturenames", ()):
             item.add_marker("gpu")
+    if config.getoption("--rehearse"):
+        # The CPU device runs these kernels, and would take an hour over every case.
+        first_cases = {}
+        for item in items:
+            if item.get_closest_marker("gpu") and not item.get_closest_marker("exhaustive"):
+                first_cases.setdefault(item.nodeid.partition("[")[0], item)
+        items[:] = first_cases.values()
 
 
 def _uses_real_gpu(config):
-    return not config.getoption("--standin") and libraries.real_gpu() is not None
+    wants_standin = config.getoption("--standin") or config.getoption("--rehearse")
+    return not wants_standin and libraries.real_gpu() is not None
 
 
 @pytest.fixture
@@ -50,9 +62,18 @@ def standin(request):
 @pytest.fixture
 def gpu(request):
     """A real GPU. Never make a kernel fault on it: the whole process would lose its context."""
-    if not _uses_real_gpu(request.config):
+    if request.config.getoption("--rehearse"):
+        request.getfixturevalue("standin")
+    elif not _uses_real_gpu(request.config):
         pytest.skip("needs an NVIDIA GPU")
-    return ex_jit.get_device("cuda:0")
+    yield ex_jit.get_device("cuda:0")
+    try:
+        ex_jit.get_device("cuda:0").synchronize()
+    except ex_jit.KernelFault:
+        # Every later test would fail too. pytest-xdist blames this one, and starts a new process for them.
+        if "PYTEST_XDIST_WORKER" in os.environ:
+            os._exit(1)
+        raise
 
 
 _ON_STANDIN = pytest.param("standin", marks=pytest.mark.standin)
