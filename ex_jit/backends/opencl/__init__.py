@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ex_jit import paths
-from ex_jit.backends.contract import Backend, Driver
+from ex_jit.backends.contract import API_VERSION, Backend, Driver
 from ex_jit.backends.opencl.compiler import OpenCLCompiler
 from ex_jit.errors import DeviceError
 
 
 class OpenCLBackend(Backend):
-    api_version = 1
+    api_version = API_VERSION
     device_type = "opencl"
     compiler = OpenCLCompiler()
 

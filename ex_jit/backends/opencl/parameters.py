@@ -52,6 +52,8 @@ def _built_in_types() -> dict[str, Type]:
 
 
 _BUILT_IN = _built_in_types()
+# Apart from the rest, because the probe names all of those, and OpenCL C 1.2 lacks these.
+_ATOMIC = {f"atomic_{name}": _BUILT_IN[name] for name in ("int", "uint", "long", "ulong", "float", "double")}
 
 
 class Declaration:
@@ -108,7 +110,7 @@ def resolve_types(
     declarations: Collection[Declaration], context: cl.Context, build_with: BuildWith
 ) -> dict[str, Type]:
     """The type of each declaration's `base`."""
-    types = {**_BUILT_IN, "void": Type("void", 1, 0, 1)}
+    types = {**_BUILT_IN, **_ATOMIC, "void": Type("void", 1, 0, 1)}
     unknown = sorted({declaration.base for declaration in declarations} - types.keys())
     if not unknown:
         return types

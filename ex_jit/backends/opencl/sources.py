@@ -44,7 +44,11 @@ class SourceTree:
         lines = [f"#define {name} {value}\n" for name, value in snapshot.source.defines.items()]
         lines += [f"#include {self._operand(name)}\n" for name in snapshot.pre_includes]
         self.text = "".join(lines) + self._paths[f"./{snapshot.main}"].read_text("utf-8")
-        self.options = [*snapshot.options, *([f"-I {self._searched}"] if snapshot.aliases else [])]
+        self.options = list(snapshot.options)
+        if snapshot.aliases:
+            # Only where they are needed, since not every driver takes quotes.
+            quote = '"' * (" " in folder)
+            self.options.append(f"-I {quote}{self._searched}{quote}")
 
     def _operand(self, spelling: str) -> str:
         return f"<{self._paths.get(spelling) or ABSENT + spelling.removeprefix(ABSENT)}>"

@@ -1,5 +1,6 @@
 """Building OpenCL C: the cache, headers, errors, and the wrong language for a device."""
 
+import tempfile
 from dataclasses import replace
 
 import numpy as np
@@ -101,6 +102,13 @@ def test_untracked_header_in_the_working_directory_is_refused(opencl, tmp_path, 
     monkeypatch.chdir(tmp_path / "work")
     with pytest.raises(ex_jit.CompileError, match=r"k\.cl:\d"):
         value_of(ex_jit.Module(write(tmp_path / "k.cl", f"{include}\n{WRITE_VALUE}")), opencl)
+
+
+def test_a_temporary_folder_may_have_a_space(opencl, fresh_cache, tmp_path, monkeypatch):
+    (folder := tmp_path / "my files").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    source = f'#define NAMED "value.h"\n#include NAMED\n{WRITE_VALUE}'
+    assert value_of(ex_jit.Module(source=source, headers={"value.h": "#define VALUE 5"}), opencl) == 5
 
 
 def test_only_the_snapshot_is_compiled(opencl, tmp_path):

@@ -108,3 +108,16 @@ def test_required_block_is_named(module):
 def test_images_are_refused_by_name(module):
     with pytest.raises(ex_jit.DeviceError, match="image2d_t picture, sampler_t how"):
         module.kernel("pictures")(grid=1, block=1)
+
+
+def test_a_pointer_to_an_atomic_takes_its_plain_type(opencl):
+    if opencl.hardware.compute_capability < (3, 0):
+        pytest.skip("needs a driver for OpenCL 3.0")
+    source = """kernel void count(volatile global atomic_int* total) {
+        atomic_fetch_add_explicit(total, 1, memory_order_relaxed, memory_scope_work_group);
+    }"""
+    count, total = ex_jit.Module(source=source, options=["-cl-std=CL3.0"]).kernel("count"), np.zeros(1, "i4")
+    count(total, grid=1, block=8, device=opencl)
+    assert total[0] == 8
+    with pytest.raises(ex_jit.ArgumentError, match="int32"):
+        count(np.zeros(1, "f4"), grid=1, block=8, device=opencl)
