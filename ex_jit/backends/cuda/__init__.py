@@ -39,16 +39,19 @@ class CudaBackend(Backend):
         return CudaDriver(int(device))
 
     def device_of(self, address: int) -> str | None:
-        if not self.devices():
-            return None
-        from ex_jit.backends.cuda import memory
-
-        ordinal = memory.holder_of(address)
-        return None if ordinal is None else str(ordinal)
+        return device_of(address) if self.devices() else None
 
 
 def get_backend() -> Backend:
     return CudaBackend()
+
+
+def device_of(address: int) -> str | None:
+    """The index of the GPU that holds another library's memory. The driver must have been started."""
+    from ex_jit.backends.cuda import memory
+
+    ordinal = memory.holder_of(address)
+    return None if ordinal is None else str(ordinal)
 
 
 def explain_absence() -> str:

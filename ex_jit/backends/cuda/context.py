@@ -42,6 +42,11 @@ class Context:
                     self.leave((False, mode))
         return _primary[self.gpu.ordinal]
 
+    def is_current(self) -> bool:
+        process.refuse_if_forked()
+        status, current = _get_current()
+        return not status and int(current) == self._address
+
     def enter(self) -> bool:
         """Make it current. True if it was pushed over another context, and so must be popped."""
         if process.forked:

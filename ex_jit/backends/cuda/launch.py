@@ -21,11 +21,6 @@ _SHARED_BYTES_WITHOUT_OPT_IN = 48 << 10
 _PORTABLE_CLUSTER_BLOCKS = 8
 
 _CHECK_SHAPE = "Check the grid, block and cluster against any sizes that the kernel's declaration requires."
-_WRONG_CONTEXT = (
-    Status.CUDA_ERROR_INVALID_CONTEXT,
-    Status.CUDA_ERROR_INVALID_HANDLE,
-    Status.CUDA_ERROR_CONTEXT_IS_DESTROYED,
-)
 
 
 class CudaFunction(Function):
@@ -63,14 +58,17 @@ class CudaFunction(Function):
         queue = partial(cu.cuLaunchKernelEx, config, self._handle, arguments.table, 0)
         return DirectLaunch(queue, partial(self._recover, queue, arguments))
 
-    @in_context
     def _recover(self, queue: Callable[[], Any], keep_alive: Arguments, status: Any) -> None:
-        # A refused launch queued nothing, so it can be repeated now that the context is right.
-        if status in _WRONG_CONTEXT:
-            (status,) = queue()
+        # A refused launch queued nothing. In another context its status may mean anything, even a fault.
+        if not self.context.is_current():
+            status = self._repeat(queue)
         if status:
             advice = _CHECK_SHAPE if status == Status.CUDA_ERROR_INVALID_VALUE else ""
             raise failure(status, f"Launching {self._name} on {self.context.gpu}", advice)
+
+    @in_context
+    def _repeat(self, queue: Callable[[], Any]) -> Any:
+        return queue()[0]
 
     @in_context
     def occupancy(self, threads: int, shared_bytes: int) -> int:

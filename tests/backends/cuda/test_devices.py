@@ -108,6 +108,41 @@ def test_a_foreign_context_is_restored_and_gets_none_of_the_work(unopened, first
     assert unopened.calls["cuCtxPushCurrent"] == unopened.calls["cuCtxPopCurrent"]
 
 
+@pytest.fixture
+def foreign_context(cuda, request):
+    """A context of cuda:0 that is not the primary one."""
+    if "standin" in request.fixturenames:
+        yield request.getfixturevalue("standin").create_context()
+        return
+    parameters = [None] * (cu.CUDA_VERSION >= 13000)
+    context = checked(cu.cuCtxCreate(*parameters, 0, checked(cu.cuDeviceGet(0))))
+    checked(cu.cuCtxPopCurrent())
+    yield int(context)
+    checked(cu.cuCtxDestroy(context))
+
+
+@pytest.mark.parametrize("on_stream", [False, True])
+def test_a_prepared_launch_does_not_run_in_a_foreign_context(cuda, add, foreign_context, on_stream):
+    """It never asks which context is current, and so relies on the driver for this."""
+    values = cuda.zeros(4, "i4")
+    bound = add.bind(values, 1, grid=1, block=4, stream=cuda.stream() if on_stream else None)
+    with current(foreign_context):
+        bound()
+        bound()
+        assert current_context() == foreign_context
+    assert values.numpy().tolist() == [2] * 4
+
+
+def test_a_fault_of_the_current_gpu_does_not_stop_a_launch_on_another(unopened, first, add):
+    values = ex_jit.get_device("cuda:1").zeros(4, "i4")
+    bound = add.bind(values, 1, grid=1, block=4)
+    add(None, 1, grid=1, block=1, device=first)
+    unopened.run_queued_work()
+    with current(primary_context(0)):
+        bound()
+    assert values.numpy().tolist() == [1] * 4
+
+
 def test_another_librarys_array_is_located_from_a_thread_with_no_context(unopened, add):
     values = ex_jit.get_device("cuda:1").zeros(4, "i4")
     foreign = SimpleNamespace(__cuda_array_interface__=values.__cuda_array_interface__)
