@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from ex_jit import log, settings
 from ex_jit.cache import entry, tiers
+from ex_jit.cache.folder import Folder
 from ex_jit.cache.key import Key
 from ex_jit.compiler import prebuilt
 from ex_jit.compiler.contract import Compiler, Job
@@ -69,12 +70,15 @@ def build(
     return program
 
 
-def find(compiler: Compiler, job: Job) -> Program | None:
-    """The job's program if it needs no compile. It counts as a hit, and a remote entry is kept locally."""
+def find(compiler: Compiler, job: Job, *, share: bool = False) -> Program | None:
+    """The job's program if it needs no compile. It counts as a hit, and a remote entry is kept locally.
+
+    With `share`, a local entry that the remote lacks is uploaded.
+    """
     if is_prebuilt(job):
         return prebuilt.read_program(job.snapshot, job.hardware)
     key, rank = key_of(compiler, job), _ranking(compiler, job)
-    return _find_local(key, rank) or _find_remote(key, rank)
+    return _find_local(key, rank, share) or _find_remote(key, rank)
 
 
 def is_cached(compiler: Compiler, job: Job, *, remote: bool = False) -> bool:
@@ -110,6 +114,11 @@ def explain(compiler: Compiler, job: Job) -> str:
     return _describe_miss(key)
 
 
+def why_missing(compiler: Compiler, job: Job) -> str:
+    """For a job that is known to miss: how it differs from the nearest entry."""
+    return _compare_with_nearest(key_of(compiler, job))
+
+
 def key_of(compiler: Compiler, job: Job) -> Key:
     return Key(
         source=job.snapshot.main,
@@ -128,13 +137,15 @@ def _ranking(compiler: Compiler, job: Job) -> tiers.Rank:
     return lambda identity: compiler.rank(identity, job.hardware)
 
 
-def _find_local(key: Key, rank: tiers.Rank) -> Program | None:
+def _find_local(key: Key, rank: tiers.Rank, share: bool = False) -> Program | None:
     found = tiers.find_local(key, rank)
     if found is None:
         return None
     with _counts.lock:
         _counts.disk_hits += 1
     log.debug(f"cache hit: {key}")
+    if share and (remote := tiers.remote()):
+        remote.replenish(found)
     return found.program
 
 
@@ -180,13 +191,19 @@ def _store(key: Key, program: Program, seconds: float) -> None:
     log.info(f"compiled {key} in {seconds:.2f} s")
     built = entry.encode(key, program)
     tiers.keep(built)
-    tiers.share(built)
+    if remote := tiers.remote():
+        remote.upload(built)
 
 
 def _describe_miss(key: Key) -> str:
+    return f"{key} is not in the cache. {_compare_with_nearest(key)}"
+
+
+def _compare_with_nearest(key: Key) -> str:
     from ex_jit.cache import nearest
 
-    return f"{key} is not in the cache. {nearest.describe_miss(key, tiers.folders())}"
+    folders = tiers.folders()
+    return " ".join([nearest.describe_miss(key, folders), *filter(None, map(Folder.layer_problem, folders))])
 
 
 def _why_not_compiled(key: Key) -> str:

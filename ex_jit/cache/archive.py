@@ -19,6 +19,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from typing import IO, NamedTuple, cast
 
+from ex_jit import log
 from ex_jit.cache import entry, files
 from ex_jit.cache.entry import DamagedEntry, Entry
 from ex_jit.cache.folder import ENTRY_SUFFIX, Folder
@@ -29,6 +30,9 @@ VERSION = 1
 MANIFEST = "ex-jit-bundle.json"
 
 _GZIP_MAGIC = b"\x1f\x8b"
+_TAR_MAGIC = b"ustar"
+_TAR_MAGIC_OFFSET = 257
+_OTHER_FORMATS = (".zip", ".xz", ".bz2", ".zst")
 _MOST_METADATA = 1 << 20
 _MOST_REFUSED = 1000
 _LAYOUT = Folder("")
@@ -64,6 +68,10 @@ def write(path: str, count: int, entries: Iterable[Entry]) -> None:
     """Write `count` entries, gzipped if the name ends in .gz or .tgz. A failure leaves `path` as it was."""
     if os.path.exists(path) and not os.path.isfile(path):
         raise OSError(errno.EINVAL, "It is not a regular file")
+    if os.path.exists(path) and os.path.getsize(path) and not _is_archive(path):
+        raise OSError(errno.EEXIST, "It would replace a file that is no bundle")
+    if path.lower().endswith(_OTHER_FORMATS):
+        log.warn(f"{path} is a plain tar archive, whatever its name says. End it in .tgz to compress it.")
     compressed = path.lower().endswith((".gz", ".tgz"))
     path = os.path.realpath(path)
     temporary = f"{path}.{os.urandom(4).hex()}.tmp"
@@ -95,6 +103,13 @@ def read(path: str) -> Iterator[Entry | Refused]:
         else:
             return
     raise ExJitError(f"The bundle {path} {reason}. Make it again with `ex-jit cache export`.")
+
+
+def _is_archive(path: str) -> bool:
+    """By its first bytes alone, so that a damaged bundle can be replaced."""
+    with open(path, "rb") as file:
+        head = file.read(tarfile.BLOCKSIZE)
+    return head.startswith(_GZIP_MAGIC) or head.startswith(_TAR_MAGIC, _TAR_MAGIC_OFFSET)
 
 
 def _write_members(file: IO[bytes], count: int, entries: Iterable[Entry], *, compressed: bool) -> None:

@@ -71,6 +71,18 @@ class Folder:
             with suppress(OSError):
                 os.utime(path, ns=(now, now))
 
+    def layer_problem(self) -> str | None:
+        """Why a layer can give no hit. A lookup passes over it in silence, since it may be optional."""
+        if not self.readonly or os.access(self.entries, os.X_OK):
+            return None
+        if os.path.isfile(self.root):
+            problem = "is a file. Unpack a bundle with `tar -xf`, or use `ex-jit cache import`."
+        elif os.path.isdir(self.root):
+            problem = f"has no readable {os.path.relpath(self.entries, self.root)} in it."
+        else:
+            problem = "is not there."
+        return f"The read-only layer {self.root} {problem} Check EX_JIT_CACHE_READONLY."
+
     def report(self, problem: str, consequence: str) -> None:
         """Warn of this folder's first problem, and log the later ones."""
         message = f"The cache {self.root} {problem}. {consequence}"

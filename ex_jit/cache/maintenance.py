@@ -50,11 +50,8 @@ def summary() -> dict[str, Any]:
                 f"The cache {folder.root} cannot be written, so each process compiles new kernels again. "
                 "Set EX_JIT_CACHE_DIR to a writable folder."
             )
-    problems += [
-        f"The read-only layer {root} is not a folder that can be read. Check EX_JIT_CACHE_READONLY."
-        for root in settings.cache_readonly()
-        if not (os.path.isdir(root) and os.access(root, os.X_OK))
-    ]
+    layers = [each for each in tiers.folders() if each.readonly]
+    problems += filter(None, map(Folder.layer_problem, layers))
     if url and (problem := remote.url_problem(url)):
         problems.append(f"The remote cache cannot be used: {problem}. Correct EX_JIT_REMOTE_CACHE.")
     if url and importlib.util.find_spec("obstore") is None:
@@ -66,7 +63,7 @@ def summary() -> dict[str, Any]:
         "host_code_files": len(host),
         "bytes": sum(file.size for file in entries + host),
         "max_bytes": settings.cache_max_size(),
-        "readonly": list(settings.cache_readonly()),
+        "layers": [{"folder": layer.root, "entries": len(layer.names())} for layer in layers],
         "remote": remote.redact(url) if url else None,
         "problems": problems,
     }

@@ -22,7 +22,7 @@ DOWNLOAD_SECONDS = 5.0
 UPLOAD_SECONDS = 10.0
 _PROMPT_SECONDS = 0.5
 _SLOWEST_BYTES_PER_SECOND = 1 << 20
-_PARALLEL_DOWNLOADS = 4
+_PARALLEL_REQUESTS = 4
 
 _remotes: dict[str, "Remote"] = {}
 
@@ -47,18 +47,20 @@ class Remote:
         self._url = url
         self._downloads = _Patience(DOWNLOAD_SECONDS)
         self._uploads = _Patience(UPLOAD_SECONDS)
+        self.uploaded = 0
         self.forget_threads()
 
     def forget_threads(self) -> None:
         self._idle: list[Link] = []
-        self._download_slots = threading.Semaphore(_PARALLEL_DOWNLOADS)
-        self._queue_lock = threading.Lock()
+        self._slots = threading.Semaphore(_PARALLEL_REQUESTS)
+        self._queue_lock = threading.Condition()
+        self._waiters = 0
         self._queue: deque[Entry] = deque()
         self._uploading = False
 
     def fetch(self, key: Key) -> list[Entry]:
         """The key's entry, verified; or for a key with no compiler, that of every compiler."""
-        with self._download_slots:
+        with self._slots:
             names = [key.name] if key.compiler is not None else self._list(key.stem)
             return [found for name in names if (found := self._download(name))]
 
@@ -78,14 +80,42 @@ class Remote:
         # The process is already exiting, and would not start or wait for a thread.
         self._drain()
 
+    def replenish(self, held: Entry) -> None:
+        """Upload an entry now, unless the remote has it whole."""
+        with self._slots:
+            if not self._uploads.lost and self._download(held.key.name) is None:
+                self._put(held, awaited=True)
+
+    def finish_uploads(self) -> None:
+        with self._queue_lock:
+            self._waiters += 1
+            try:
+                self._queue_lock.wait_for(lambda: not self._uploading)
+            finally:
+                self._waiters -= 1
+
     def _drain(self) -> None:
-        while built := self._next_upload():
-            self._request(self._uploads, "put", _path(built.key.name), built.data)
+        try:
+            while built := self._next_upload():
+                self._put(built, awaited=bool(self._waiters) or not threading.main_thread().is_alive())
+        except BaseException:
+            # As where warnings are errors. Those who wait for the queue must not wait for ever.
+            with self._queue_lock:
+                self._queue.clear()
+                self._next_upload()
+            raise
 
     def _next_upload(self) -> Entry | None:
         with self._queue_lock:
             self._uploading = bool(self._queue)
+            self._queue_lock.notify_all()
             return self._queue.popleft() if self._queue else None
+
+    def _put(self, built: Entry, *, awaited: bool) -> None:
+        reply, _ = self._request(self._uploads, "put", _path(built.key.name), built.data, awaited=awaited)
+        if reply.get("stored"):
+            with self._queue_lock:
+                self.uploaded += 1
 
     def _list(self, stem: str) -> list[str]:
         reply, _ = self._request(self._downloads, "list", _directory(stem))
@@ -100,14 +130,14 @@ class Remote:
             return entry.decode(name, data)
         except DamagedEntry as damage:
             self._report(
-                f"holds a damaged entry: {_path(name)} {damage}. The next compile of it replaces it."
+                f"holds a damaged entry: {_path(name)} {damage}. A compile or a prewarm of it replaces it."
             )
             return None
 
     def _request(
-        self, patience: _Patience, operation: str, path: str, payload: bytes = b""
+        self, patience: _Patience, operation: str, path: str, payload: bytes = b"", *, awaited: bool = True
     ) -> tuple[dict[str, Any], bytes]:
-        """The reply is empty after a failure."""
+        """The reply is empty after a failure. Only a request that somebody waits for spends patience."""
         if patience.lost:
             return {}, b""
         fields = {"operation": operation, "path": path, "max_size": entry.MAX_SIZE}
@@ -118,8 +148,7 @@ class Remote:
         except RemoteFailure as failure:
             self._give_up(patience, failure)
             return {}, b""
-        # Nobody waits for an upload until the process exits.
-        if patience is self._downloads or not threading.main_thread().is_alive():
+        if awaited:
             patience.spend(time.monotonic() - start - _transfer_seconds(payload or data))
         self._idle.append(link)
         return reply, data

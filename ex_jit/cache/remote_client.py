@@ -65,7 +65,7 @@ def _perform(url: str, request: dict[str, Any], payload: bytes) -> tuple[dict[st
     operation, path = request["operation"], request["path"]
     if operation == "put":
         _store(url).put(path, payload, use_multipart=False)
-        return {}, b""
+        return {"stored": True}, b""
     # Only an upload makes the folder.
     if (folder := _local_folder(url)) and not os.path.exists(folder):
         return {}, b""

@@ -2,11 +2,15 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING
 
 from ex_jit import log, settings
 from ex_jit.cache.entry import Entry
 from ex_jit.cache.folder import Folder
 from ex_jit.cache.key import Key
+
+if TYPE_CHECKING:
+    from ex_jit.cache.remote import Remote
 
 NO_FOLDER = "There is no home folder to keep the cache in. Set EX_JIT_CACHE_DIR to a writable folder."
 
@@ -26,6 +30,15 @@ def folders() -> list[Folder]:
     return layers if own is None or own.readonly else [own, *layers]
 
 
+def remote() -> "Remote | None":
+    url = settings.remote_cache()
+    if url is None:
+        return None
+    from ex_jit.cache.remote import connect
+
+    return connect(url)
+
+
 def find_local(key: Key, rank: Rank) -> Entry | None:
     found: dict[Entry, Folder] = {}
     for folder in folders():
@@ -40,12 +53,7 @@ def find_local(key: Key, rank: Rank) -> Entry | None:
 
 
 def find_remote(key: Key, rank: Rank) -> Entry | None:
-    url = settings.remote_cache()
-    if url is None:
-        return None
-    from ex_jit.cache.remote import connect
-
-    return _best(key, connect(url).fetch(key), rank)
+    return _best(key, store.fetch(key), rank) if (store := remote()) else None
 
 
 def keep(entry: Entry) -> None:
@@ -61,14 +69,6 @@ def keep(entry: Entry) -> None:
         writer.publish(folder, folder.entry_path(entry.key.name), entry.data)
     except writer.NotKept as failure:
         folder.report(failure.problem, f"{consequence} {failure.advice}")
-
-
-def share(entry: Entry) -> None:
-    """Begin the upload of an entry, if there is a remote."""
-    if url := settings.remote_cache():
-        from ex_jit.cache.remote import connect
-
-        connect(url).upload(entry)
 
 
 def building(key: Key) -> AbstractContextManager[object]:

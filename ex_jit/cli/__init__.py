@@ -8,6 +8,7 @@ import argparse
 import importlib
 import io
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -52,20 +53,37 @@ def _run(argv: Sequence[str] | None) -> int:
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    parser = _parser()
-    args, rest = parser.parse_known_args(argv)
+    args, rest = _parser().parse_known_args(_join_compiler_options(sys.argv[1:] if argv is None else argv))
+    parser: argparse.ArgumentParser = args.parser
+    for word in [*rest, *getattr(args, "paths", ())]:
+        if re.fullmatch(r"sm_\d+[af]?,?", word) and not os.path.exists(word):
+            parser.error(f"{word} needs --arch. Join several with commas, as in --arch sm_80,sm_90.")
     # argparse takes only the first run of paths, but a compiler's users put options anywhere.
     if "paths" in args and not any(word.startswith("-") for word in rest):
         args.paths = [*args.paths, *rest]
     elif rest:
-        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        is_for_compiler = "option" in args and any(word.startswith("-") for word in rest)
+        advice = ". A compiler option goes after -X, and an architecture after --arch." * is_for_compiler
+        parser.error(f"unrecognized arguments: {' '.join(rest)}{advice}")
     return args
+
+
+def _join_compiler_options(words: Sequence[str]) -> list[str]:
+    """argparse would take the second word of `-X --use_fast_math` for an option of its own."""
+    joined: list[str] = []
+    for word in words:
+        if joined and joined[-1] in ("-X", "--option"):
+            joined[-1] = f"--option={word}"
+        else:
+            joined.append(word)
+    return joined
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="ex-jit",
         description="Compile CUDA C++ kernels ahead of use, and look into kernels, devices and the cache.",
+        allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"ex-jit {__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

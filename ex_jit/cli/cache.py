@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ex_jit import settings
-from ex_jit.cli.options import Subparsers, add_arch, add_command, add_json
+from ex_jit.cli.options import Subparsers, add_arch, add_command, add_json, running_factors
 from ex_jit.cli.output import counted, format_size, print_json, print_problem, print_table
 
 if TYPE_CHECKING:
@@ -64,9 +64,9 @@ def _list(args: argparse.Namespace) -> int:
             else:
                 rows.append(_describe(file, item))
     if args.json:
-        print_json(rows)
+        print_json({"entries": rows})
     elif rows:
-        print_table(["SOURCE", "KERNELS", "TARGET", "COMPILER", "SIZE", "LAST USED"], map(_table_row, rows))
+        print_table(["source", "kernels", "target", "compiler", "size", "last used"], map(_table_row, rows))
     else:
         print("The cache is empty.")
     return 0
@@ -105,13 +105,17 @@ def _stats(args: argparse.Namespace) -> int:
         ("entries", f"{summary['entries']:,}"),
         ("host code", counted(summary["host_code_files"], "file")),
         ("size", f"{format_size(summary['bytes'])} of {format_size(summary['max_bytes'])}"),
-        *(("layer", layer) for layer in summary["readonly"]),
+        *(("layer", describe_layer(layer)) for layer in summary["layers"]),
         ("remote", summary["remote"] or "none"),
     ]
     print_table([], rows)
     for problem in summary["problems"]:
         print_problem("warning", problem)
     return 0
+
+
+def describe_layer(layer: dict[str, Any]) -> str:
+    return f"{layer['folder']} ({counted(layer['entries'], 'entry', 'entries')})"
 
 
 def _verify(args: argparse.Namespace) -> int:
@@ -158,7 +162,8 @@ def _print_removed(args: argparse.Namespace, removed: "list[StoredFile]") -> int
 def _export(args: argparse.Namespace) -> int:
     from ex_jit.fleet.bundle import export_bundle
 
-    count = export_bundle(args.bundle, args.trace, args.arch)
+    with running_factors():
+        count = export_bundle(args.bundle, args.trace, args.arch)
     size = os.path.getsize(args.bundle)
     if args.json:
         print_json({"bundle": args.bundle, "entries": count, "bytes": size})

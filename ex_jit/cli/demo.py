@@ -1,6 +1,7 @@
 """`ex-jit demo`: compile, cache and run a few kernels."""
 
 import argparse
+from math import isfinite
 
 from ex_jit import settings
 from ex_jit.cli import options
@@ -30,7 +31,11 @@ def run(args: argparse.Namespace) -> int:
             timing = f"{origin} in {result.load_seconds * 1e3:.1f} ms"
             print(f"{result.kernel:18}{timing:24}{verdict} (within {result.error:.0e})", flush=True)
     if args.json:
-        kernels = [{**result._asdict(), "correct": result.correct} for result in results]
+        kernels = [
+            # JSON has no NaN.
+            {**each._asdict(), "error": each.error if isfinite(each.error) else None, "correct": each.correct}
+            for each in results
+        ]
         print_json({"device": name, "arch": hardware.arch, "kernels": kernels})
     elif any(result.compiled for result in results):
         print("\nRun it again to load these kernels from the cache.")

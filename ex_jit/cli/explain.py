@@ -2,17 +2,19 @@
 
 import argparse
 
-from ex_jit.cli.options import Subparsers, add_arch, add_command, add_json, add_source_options, module_options
-from ex_jit.cli.output import print_json, print_problem
+from ex_jit.cli import options
+from ex_jit.cli.output import failure_fields, print_json, print_problem
 
 
-def add_parser(subparsers: Subparsers) -> None:
-    parser = add_command(subparsers, "explain", "say whether a source is cached, and if not, what differs")
+def add_parser(subparsers: options.Subparsers) -> None:
+    parser = options.add_command(
+        subparsers, "explain", "say whether a source is cached, and if not, what differs"
+    )
     parser.add_argument("file", metavar="FILE", help="a source, or anything else that prewarm takes")
-    add_arch(parser)
+    options.add_arch(parser)
     parser.add_argument("--inputs", action="store_true", help="also list everything that the key covers")
-    add_json(parser)
-    add_source_options(parser)
+    options.add_json(parser)
+    options.add_source_options(parser)
     parser.set_defaults(run=run)
 
 
@@ -22,8 +24,10 @@ def run(args: argparse.Namespace) -> int:
     from ex_jit.fleet.plan import plan
     from ex_jit.fleet.tasks import Failure, describe
 
+    with options.running_factors():
+        planned = list(plan([args.file], args.arch, args.kernel, options.module_options(args)))
     results, failures = [], []
-    for task in plan([args.file], args.arch, args.kernel, module_options(args)):
+    for task in planned:
         if isinstance(task, Failure):
             failures.append(task)
             continue
@@ -34,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
             cached = build.is_cached(task.compiler, task.job, remote=True)
             results.append(
                 {
-                    "label": task.label,
+                    "item": task.label,
                     "arch": task.arch,
                     "cached": cached,
                     "explanation": explanation,
@@ -47,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
             for label, value in inputs.items():
                 print(f"  {label}: {value}")
     if args.json:
-        print_json(results)
+        print_json({"entries": results, "failed": failure_fields(failures)})
     for message in describe(failures):
         print_problem("error", message)
     return 1 if failures else 0

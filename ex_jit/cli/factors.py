@@ -4,7 +4,7 @@ import argparse
 import os
 from typing import TYPE_CHECKING, Any
 
-from ex_jit.cli.options import Subparsers, UsageError, add_arch, add_command, add_json
+from ex_jit.cli.options import Subparsers, UsageError, add_arch, add_command, add_json, running_factors
 from ex_jit.cli.output import print_json, print_problem, print_table
 
 if TYPE_CHECKING:
@@ -31,16 +31,35 @@ def add_parser(subparsers: Subparsers) -> None:
         help="factor files, or folders of them (default: the built-in operators and the device's engine)",
     )
     parser.add_argument("--device", help="a device such as cuda:1 or opencl (default: the default device)")
-    add_arch(parser)
+    add_arch(parser, default="the default device's")
     add_json(parser)
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:
-    from ex_jit.registry import sources
-
     if args.arch and args.device:
         raise UsageError("Give --arch or --device, not both.")
+    with running_factors():
+        records, problems = _collect(args)
+    if args.json:
+        print_json({"factors": records, "problems": problems})
+    elif records:
+        columns = ["arch", "id", "name", "version", "platform"]
+        rows = (
+            [*(record[column] for column in columns), *record["tuning"].values(), len(record["kernels"])]
+            for record in records
+        )
+        print_table([*columns, *_TUNING_HEADINGS.values(), "kernels"], rows)
+    elif not problems:
+        print("There are no factors for this device.")
+    for problem in problems:
+        print_problem("error", problem)
+    return 1 if problems else 0
+
+
+def _collect(args: argparse.Namespace) -> tuple[list[dict[str, Any]], list[str]]:
+    from ex_jit.registry import sources
+
     problems: list[str] = []
     found = _read_paths(args.paths, problems) if args.paths else sources.builtin()
     if args.arch:
@@ -55,20 +74,7 @@ def run(args: argparse.Namespace) -> int:
         if not args.paths:
             engine, problems = sources.of_engine(device._backend)
             found += engine
-
-    records = [record for hardware in targets for record in _records(found, hardware, problems)]
-    if args.json:
-        print_json(records)
-    else:
-        columns = ["arch", "id", "name", "version", "platform"]
-        rows = (
-            [*(record[column] for column in columns), *record["tuning"].values(), len(record["kernels"])]
-            for record in records
-        )
-        print_table([*columns, *_TUNING_HEADINGS.values(), "kernels"], rows)
-    for problem in problems:
-        print_problem("error", problem)
-    return 1 if problems else 0
+    return [record for hardware in targets for record in _records(found, hardware, problems)], problems
 
 
 def _read_paths(paths: list[str], problems: list[str]) -> "list[FactorSource]":

@@ -6,6 +6,7 @@ from typing import Any
 
 from ex_jit import __version__
 from ex_jit.cli import options
+from ex_jit.cli.cache import describe_layer
 from ex_jit.cli.output import counted, format_size, print_json, print_table
 
 
@@ -71,7 +72,7 @@ def _cache(cache: dict[str, Any] | None) -> Iterator[str]:
     yield f"{cache['folder'] or 'no folder'}{'' if cache['writable'] else ' (not writable)'}"
     entries = counted(cache["entries"], "entry", "entries")
     yield f"{entries}, {format_size(cache['bytes'])} of {format_size(cache['max_bytes'])}"
-    yield from (f"read-only: {folder}" for folder in cache["readonly"])
+    yield from (f"layer: {describe_layer(layer)}" for layer in cache["layers"])
     if cache["remote"]:
         yield f"remote: {cache['remote']}"
 

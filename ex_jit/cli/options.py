@@ -1,6 +1,10 @@
 """The options that several commands share."""
 
 import argparse
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from typing import Any, TypeAlias
 
 from ex_jit.errors import ArgumentError, ExJitError
@@ -16,14 +20,16 @@ class UsageError(ExJitError):
 def add_command(subparsers: Subparsers, name: str, summary: str) -> argparse.ArgumentParser:
     """`summary` is a phrase in lower case, shown in the list of commands and in the command's own help."""
     description = f"{summary[0].upper()}{summary[1:]}."
-    return subparsers.add_parser(name, help=summary, description=description, allow_abbrev=False)
+    parser = subparsers.add_parser(name, help=summary, description=description, allow_abbrev=False)
+    parser.set_defaults(parser=parser)
+    return parser
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
-def add_arch(parser: argparse.ArgumentParser, default: str = "the default device's") -> None:
+def add_arch(parser: argparse.ArgumentParser, default: str = "those of the devices present") -> None:
     """`args.arch` is a list of valid names, or None."""
     parser.add_argument(
         "--arch",
@@ -68,7 +74,7 @@ def add_source_options(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="OPTION",
-        help="a compiler option, as Module's options; write --option=--use_fast_math",
+        help="a compiler option, as Module's options: -X --use_fast_math",
     )
     group.add_argument(
         "--arch-specific", action="store_true", help="use the target's 'a' form (sm_90a) where it has one"
@@ -83,6 +89,18 @@ def module_options(args: argparse.Namespace) -> dict[str, Any]:
         "options": args.option,
         "arch_specific": args.arch_specific,
     }
+
+
+@contextmanager
+def running_factors() -> Iterator[None]:
+    """Factor files may import the project, as under `python -m ex_jit`, and may print beside the JSON."""
+    folder = os.getcwd()
+    sys.path.append(folder)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.path.remove(folder)
 
 
 def _architectures(text: str) -> list[str]:

@@ -2,14 +2,23 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ex_jit.fleet.tasks import Failure
 
 
-def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
+def print_json(fields: Mapping[str, object]) -> None:
+    """Always an object, so that a later release can add fields."""
+    print(json.dumps(fields, indent=2))
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:
+def failure_fields(failures: "Iterable[Failure]") -> list[dict[str, str | None]]:
+    return [{"item": label, "arch": arch or None, "reason": str(error)} for label, arch, error in failures]
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print aligned columns, with integers to the right. `headings` may be empty."""
     body = [tuple(row) for row in rows]
     lines = [tuple(headings), *body] if headings else body
@@ -20,7 +29,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], inden
             str(cell).rjust(width) if right else str(cell).ljust(width)
             for cell, width, right in zip(line, widths, numeric, strict=True)
         )
-        print(indent + "  ".join(cells).rstrip())
+        print("  ".join(cells).rstrip())
 
 
 def print_problem(severity: str, message: object) -> None:

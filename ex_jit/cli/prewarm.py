@@ -3,11 +3,11 @@
 import argparse
 import os
 import sys
-from contextlib import ExitStack, redirect_stdout
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, NoReturn
 
 from ex_jit.cli import options
-from ex_jit.cli.output import counted, print_json, print_problem
+from ex_jit.cli.output import counted, failure_fields, print_json, print_problem
 
 if TYPE_CHECKING:
     from tqdm import tqdm
@@ -21,7 +21,7 @@ def add_parser(subparsers: options.Subparsers) -> None:
     parser.add_argument(
         "paths", nargs="*", metavar="PATH", help="a source file, factor file, folder or trace"
     )
-    options.add_arch(parser, default="those of the devices present")
+    options.add_arch(parser)
     parser.add_argument("--builtin", action="store_true", help="include the built-in operators")
     parser.add_argument(
         "-j",
@@ -48,9 +48,8 @@ def run(args: argparse.Namespace) -> int:
             "Nothing to prewarm. Name a source file, folder or trace, or pass --builtin."
         )
     planned = plan(args.paths, args.arch, args.kernel, options.module_options(args), builtin=args.builtin)
-    # What a factor's file prints must not spoil the JSON.
-    with redirect_stdout(sys.stderr):
-        prewarm = Prewarm(planned)
+    with options.running_factors():
+        prewarm = Prewarm(planned, check_only=args.check)
     if not args.check:
         _build(prewarm, args)
     missing = prewarm.explained_misses()
@@ -96,17 +95,16 @@ def _print_text(prewarm: "Prewarm", missing: "list[Failure]") -> None:
         print(f"missing: {miss.label} ({miss.arch}): {miss.error}")
     report = prewarm.report()
     parts = [f"{counted(report.compiled, 'entry', 'entries')} compiled", f"{report.cached:,} already cached"]
+    if report.uploaded:
+        parts.append(f"{report.uploaded:,} uploaded")
     if missing:
         parts.append(f"{len(missing):,} missing")
     if prewarm.failures:
         parts.append(f"{len(prewarm.failures):,} failed")
-    print(f"{', '.join(parts)} ({report.seconds:.1f} s)")
+    notes = filter(None, (", ".join(prewarm.archs), f"{report.seconds:.1f} s"))
+    print(f"{', '.join(parts)} ({'; '.join(notes)})")
 
 
 def _print_json(prewarm: "Prewarm", missing: "list[Failure]") -> None:
-    def listed(failures: "list[Failure]") -> list[dict[str, str | None]]:
-        return [
-            {"item": label, "arch": arch or None, "reason": str(error)} for label, arch, error in failures
-        ]
-
-    print_json({**vars(prewarm.report()), "missing": listed(missing), "failed": listed(prewarm.failures)})
+    lists = {"missing": failure_fields(missing), "failed": failure_fields(prewarm.failures)}
+    print_json({**vars(prewarm.report()), **lists})

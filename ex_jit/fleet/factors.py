@@ -7,18 +7,27 @@ import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from ex_jit.backends.contract import Backend
 from ex_jit.errors import RegistryError
 from ex_jit.hardware import Hardware
-from ex_jit.registry import sources
+from ex_jit.registry import Registry, sources
 from ex_jit.runtime.kernel import Kernel
 from ex_jit.runtime.trace import FactorOrigin
 
-KernelChooser = Callable[[Hardware], Sequence[Kernel]]
-
 _DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+
+class Choice(NamedTuple):
+    """A factor's kernels for some hardware, and the platform that it says they are for."""
+
+    platform: str
+    kernels: Sequence[Kernel]
+
+
+KernelChooser = Callable[[Hardware], Choice]
 
 
 def chooser_of(origin: FactorOrigin) -> KernelChooser:
@@ -26,24 +35,41 @@ def chooser_of(origin: FactorOrigin) -> KernelChooser:
     if (name := origin.builtin) is not None:
         from ex_jit.ops._catalog import kernels_for
 
-        return lambda hardware: kernels_for(name, origin.variant, hardware)
+        return lambda hardware: Choice(hardware.platform, kernels_for(name, origin.variant, hardware))
     assert origin.file is not None
     if origin.function is None:
         source = sources.of_file(origin.file)
     else:
         source = sources.of_function(_find_function(origin.file, origin.module, origin.function))
-    return lambda hardware: source.tuned_for(hardware).kernels
+    return partial(_choose, source)
 
 
-def builtin_kernels(backend: Backend | None, hardware: Hardware) -> Sequence[Kernel]:
-    """Those of the built-in operators, and of the engine that a device's back end brings."""
+def choosers_of_registry(registry: Registry, backend: Backend | None) -> Iterator[tuple[str, KernelChooser]]:
+    """Each factor's origin and chooser. As with `choose_builtin`, an engine needs its back end."""
+    registry._require_open()
+    own = [source for source in registry._sources if source.device_type is None]
+    engine = _engine_of(backend) if registry._uses_engines else []
+    return ((source.origin, partial(_choose, source)) for source in own + engine)
+
+
+def choose_builtin(backend: Backend | None, hardware: Hardware) -> Choice:
+    """The kernels of the built-in operators, and of the engine that a device's back end brings."""
+    found = sources.builtin() + _engine_of(backend)
+    return Choice(hardware.platform, [each for source in found for each in _choose(source, hardware).kernels])
+
+
+def _engine_of(backend: Backend | None) -> list[sources.FactorSource]:
     engine, problems = sources.of_engine(backend) if backend else ([], [])
     if problems:
         raise RegistryError(" ".join(problems))
-    suitable = [
-        source for source in sources.builtin() + engine if source.platform in (None, hardware.platform)
-    ]
-    return [kernel for source in suitable for kernel in source.tuned_for(hardware).kernels]
+    return engine
+
+
+def _choose(source: sources.FactorSource, hardware: Hardware) -> Choice:
+    if source.platform not in (None, hardware.platform):
+        return Choice(hardware.platform, ())
+    factor = source.tuned_for(hardware)
+    return Choice(factor.platform, factor.kernels)
 
 
 def _find_function(file: str, module_name: str | None, name: str) -> Any:

@@ -13,15 +13,17 @@ from ex_jit.compiler.nvrtc import NvrtcCompiler
 from ex_jit.errors import ArgumentError, CompileError, ExJitError
 from ex_jit.fleet import factors, search, trace_file
 from ex_jit.fleet.replay import Replay
-from ex_jit.fleet.targets import Target, Targets
+from ex_jit.fleet.targets import Target, Targets, is_for
 from ex_jit.fleet.tasks import Failure, Task, as_error
-from ex_jit.registry import Factor, sources
+from ex_jit.registry import Factor, Registry, sources
 from ex_jit.runtime.kernel import Kernel
 from ex_jit.runtime.module import Module
 from ex_jit.runtime.trace import FactorOrigin
 
-Item: TypeAlias = Kernel | Module | Factor | str | os.PathLike[str]
+Item: TypeAlias = Kernel | Module | Factor | Registry | str | os.PathLike[str]
 Planned: TypeAlias = Iterator[Task | Failure]
+
+_BUNDLE_SUFFIXES = (".tar", ".tgz", ".gz")
 
 
 def plan(
@@ -41,13 +43,13 @@ def plan(
 
 
 def _as_list(items: Item | Iterable[Item]) -> list[Item]:
-    alone = isinstance(items, str | bytes) or not isinstance(items, Iterable)
+    alone = isinstance(items, str | bytes | Registry) or not isinstance(items, Iterable)
     listed: list[Any] = [items] if alone else list(items)  # type: ignore[arg-type]
     for item in listed:
-        if not isinstance(item, Kernel | Module | Factor | str | os.PathLike):
+        if not isinstance(item, Kernel | Module | Factor | Registry | str | os.PathLike):
             raise ArgumentError(
-                f"{item!r} cannot be prewarmed. Pass kernels, modules, factors, or the paths of source "
-                "files, factor files, folders and traces."
+                f"{item!r} cannot be prewarmed. Pass kernels, modules, factors, registries, or the paths of "
+                "source files, factor files, folders and traces."
             )
     return listed
 
@@ -63,12 +65,14 @@ class _Planner:
 
     def plan(self, items: list[Item], names: Sequence[str], builtin: bool) -> Planned:
         if builtin:
-            choose = partial(factors.builtin_kernels, self._targets.backend())
+            choose = partial(factors.choose_builtin, self._targets.backend())
             yield from self._follow("the built-in operators", choose)
         for item in items:
             if isinstance(item, Factor):
                 for kernel in item.kernels:
                     yield from self._tasks(kernel._module, kernel)
+            elif isinstance(item, Registry):
+                yield from _guarded("the registry", self._registry(item))
             elif isinstance(item, Kernel):
                 yield from self._tasks(item._module, item)
             elif isinstance(item, Module):
@@ -106,7 +110,10 @@ class _Planner:
             raise CompileError(f"There is no such file or folder in {os.getcwd()}. Check the path.")
         if os.path.isdir(path):
             yield from self._folder(path)
+        elif suffix in _BUNDLE_SUFFIXES:
+            raise ArgumentError("A bundle is already compiled. Add it with `ex-jit cache import`.")
         elif suffix == ".py":
+            sources.refuse_other_program(path)
             yield from self._factor(FactorOrigin.of_file(path), path)
         elif suffix not in (*NvrtcCompiler.suffixes, *prebuilt.SUFFIXES) and trace_file.is_trace(path):
             yield from self._trace(path)
@@ -180,17 +187,25 @@ class _Planner:
             self._followed.add(key)
             yield from self._follow(label, factors.chooser_of(origin), platform)
 
+    def _registry(self, registry: Registry) -> Planned:
+        for label, choose in factors.choosers_of_registry(registry, self._targets.backend()):
+            yield from self._follow(label, choose)
+
     def _follow(self, label: str, choose: factors.KernelChooser, platform: str | None = None) -> Planned:
         for target in self._targets.for_platform(platform):
             try:
-                kernels = choose(target.hardware)
+                choice = choose(target.hardware)
             except ExJitError as error:
                 yield Failure(label, target.hardware.arch, error)
                 continue
-            for kernel in kernels:
+            if platform is None and choice.platform != target.hardware.platform:
+                # Its tuning for this hardware is not the one that its own devices will ask for.
+                yield from _guarded(label, self._follow(label, choose, choice.platform))
+                return
+            for kernel in choice.kernels:
                 source = kernel._module._source
                 self._files_of_factors.add(os.path.realpath(source.path or os.curdir))
-                suits = target.compiler.accepts(source)
+                suits = is_for(target.compiler, source)
                 yield from self._tasks(kernel._module, kernel, targets=[target] if suits else None)
 
 

@@ -36,27 +36,25 @@ class Targets:
         return None if self._named else _default_device()._backend
 
     def for_platform(self, platform: str | None) -> list[Target]:
-        """`platform` is the one that a trace saw in use."""
+        """`platform` is the one that a trace saw in use, or that a factor names."""
         if platform in (None, self._default[0].hardware.platform):
             return self._default
         targets = self._elsewhere(lambda backend: platform == "cuda" or not _runs_cuda(backend))
         if suitable := [target for target in targets if target.hardware.platform == platform]:
             return suitable
-        raise DeviceError(f"It ran on the platform {platform!r}. Prewarm it where such a device is present.")
+        raise DeviceError(f"It is for the platform {platform!r}. Prewarm it where such a device is present.")
 
     def for_source(self, source: Source, platform: str | None = None) -> list[Target]:
         targets = self.for_platform(platform)
-        if targets[0].compiler.accepts(source):
+        if is_for(targets[0].compiler, source):
             return targets
-        if others := self._elsewhere(lambda backend: backend.compiler.accepts(source)):
+        owners = [backend for backend in all_backends() if is_for(backend.compiler, source)]
+        if others := self._elsewhere(owners.__contains__):
             return others
-        for backend in all_backends():
-            if backend.compiler.accepts(source):
-                # This raises, with the reason why there is no device.
-                backend.resolve("")
-        raise ArgumentError(
-            f"No compiler takes {source.suffix} files. Name kernel sources, factor files, traces or folders."
-        )
+        for backend in owners:
+            # This raises, with the reason why there is no device.
+            backend.resolve("")
+        raise DeviceError(f"No device here runs {source.suffix} files. Prewarm it where one is present.")
 
     @cached_property
     def _default(self) -> list[Target]:
@@ -84,6 +82,14 @@ class Targets:
             by_model = {(target.hardware.name, target.hardware.arch): target for target in targets}
             self._present[kind] = list(by_model.values())
         return self._present[kind]
+
+
+def is_for(compiler: Compiler, source: Source) -> bool:
+    """NVRTC accepts nearly any ending, so it yields to a compiler that lists this one."""
+    if not compiler.accepts(source):
+        return False
+    is_listed = source.suffix in ("", *compiler.suffixes)
+    return is_listed or not any(source.suffix in backend.compiler.suffixes for backend in all_backends())
 
 
 def _described(archs: str | Iterable[str]) -> list[Target]:

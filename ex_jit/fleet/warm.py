@@ -7,6 +7,8 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from ex_jit import build, log, settings
+from ex_jit.cache import tiers
+from ex_jit.compiler.contract import Job
 from ex_jit.compiler.nvrtc import NvrtcCompiler
 from ex_jit.errors import ArgumentError, CacheMissError, ExJitError
 from ex_jit.fleet.executors import build_on
@@ -14,6 +16,7 @@ from ex_jit.fleet.limits import default_jobs
 from ex_jit.fleet.plan import Item, plan
 from ex_jit.fleet.scheduling import Outcome, build_here
 from ex_jit.fleet.tasks import Failure, Task, combined_error, failure_of
+from ex_jit.hardware import describe
 from ex_jit.program import Program
 
 _REMOTE_LOOKUPS_AT_ONCE = 16
@@ -23,10 +26,11 @@ _MISSES_EXPLAINED = 5
 
 @dataclass(frozen=True, kw_only=True)
 class PrewarmReport:
-    """How many cache entries a prewarm had to compile, how many were there already, and how long it took."""
+    """How many entries a prewarm compiled, found cached and sent to the remote, and how long it took."""
 
     compiled: int
     cached: int
+    uploaded: int
     seconds: float
 
 
@@ -39,7 +43,7 @@ def prewarm(
 ) -> PrewarmReport:
     """Compile into the cache whatever the items need and it lacks.
 
-    Items are kernels, modules, factors, and the paths of source files, factor files, folders and traces.
+    Items are kernels, modules, factors, registries, and paths of sources, factor files, folders and traces.
     `archs` such as `["sm_80", "sm_90"]` need no device; without them, the devices present are the targets.
     `jobs` limits the compiles that run at once. An `executor` runs them elsewhere.
 
@@ -57,9 +61,16 @@ def prewarm(
 
 
 class Prewarm:
-    """One run. Making it looks everything up; `build` then compiles what is `missing`."""
+    """One run. Making it looks everything up; `build` then compiles what is `missing`.
 
-    def __init__(self, planned: Iterable[Task | Failure]) -> None:
+    With `check_only`, as under EX_JIT_COMPILE=never, nothing is compiled or uploaded.
+    """
+
+    def __init__(self, planned: Iterable[Task | Failure], *, check_only: bool = False) -> None:
+        self._check_only = check_only
+        self._builds = not check_only and settings.compile_mode() != "never"
+        self._remote = tiers.remote() if self._builds else None
+        self._uploaded_before = self._remote.uploaded if self._remote else 0
         self.failures: list[Failure] = []
         self._start = time.perf_counter()
         self._compiled: list[Task] = []
@@ -75,29 +86,39 @@ class Prewarm:
     def missing(self) -> list[Task]:
         return list(self._missing.values())
 
+    @property
+    def archs(self) -> list[str]:
+        return list(dict.fromkeys(alike[0].arch for alike in self._wanted.values()))
+
     def build(
         self, jobs: int | None, executor: Executor | None, on_progress: Callable[[], object] = lambda: None
     ) -> None:
         """Under EX_JIT_COMPILE=never, what is missing stays so."""
-        if settings.compile_mode() != "never":
+        if self._builds:
             with closing(_build_all(self.missing, jobs, executor)) as outcomes:
                 for task, outcome in outcomes:
                     self._settle(self._key(task), outcome, self._compiled)
                     on_progress()
+        if self._remote:
+            self._remote.finish_uploads()
         if self._compiled or settings.remote_cache():
             self._confirm_kept()
 
     def report(self) -> PrewarmReport:
-        seconds = time.perf_counter() - self._start
-        return PrewarmReport(compiled=len(self._compiled), cached=len(self._cached), seconds=seconds)
+        return PrewarmReport(
+            compiled=len(self._compiled),
+            cached=len(self._cached),
+            uploaded=self._remote.uploaded - self._uploaded_before if self._remote else 0,
+            seconds=time.perf_counter() - self._start,
+        )
 
     def explained_misses(self) -> list[Failure]:
         misses = []
         for index, (key, task) in enumerate(self._missing.items()):
             reason = "Not in the cache."
             if index < _MISSES_EXPLAINED:
-                reason = build.explain(task.compiler, task.job)
-            if index == 0 and settings.compile_mode() == "never":
+                reason += f" {build.why_missing(task.compiler, task.job)}"
+            if index == 0 and not self._check_only and settings.compile_mode() == "never":
                 reason += " EX_JIT_COMPILE is 'never', which binds a prewarm too. Set it to 'allow'."
             misses.append(failure_of(self._wanted[key], CacheMissError(reason)))
         return misses
@@ -112,12 +133,13 @@ class Prewarm:
             return
         try:
             self._wanted.setdefault(self._key(step), []).append(step)
+            _check_target(step)
         except ExJitError as error:
             self.failures.append(failure_of([step], error))
 
     def _look_up(self) -> None:
         tasks = [alike[0] for alike in self._wanted.values()]
-        for key, task, program in zip(self._wanted, tasks, _find_all(tasks), strict=True):
+        for key, task, program in zip(self._wanted, tasks, _find_all(tasks, self._builds), strict=True):
             if program is None:
                 self._missing[key] = task
                 continue
@@ -153,10 +175,10 @@ class Prewarm:
             self.failures.append(Failure("the cache", "", ExJitError(problem)))
 
 
-def _find_all(tasks: list[Task]) -> Iterator[Program | ExJitError | None]:
+def _find_all(tasks: list[Task], share: bool) -> Iterator[Program | ExJitError | None]:
     def find(task: Task) -> Program | ExJitError | None:
         try:
-            return build.find(task.compiler, task.job)
+            return build.find(task.compiler, task.job, share=share)
         except ExJitError as error:
             return error
 
@@ -183,6 +205,20 @@ def _build_all(
         yield from build_on(executor, away, jobs)
     if here:
         yield from build_here(here, jobs or default_jobs())
+
+
+def _check_target(task: Task) -> None:
+    """A GPU calls itself sm_90, and a launch looks for another form only if its source asks for one."""
+    if not (isinstance(task.compiler, NvrtcCompiler) and task.arch.endswith(("a", "f"))):
+        return
+    plain = describe(task.arch[:-1])
+    launch = Job(snapshot=task.job.snapshot, hardware=plain, instantiation=task.job.instantiation)
+    if task.compiler.target(launch) != task.arch:
+        log.warn_once(
+            ("prewarmed form", task.arch),
+            f"A launch of {task.label} will not look for {task.arch}. Prewarm for {plain.arch}, which gives "
+            "each source the form that its launch needs.",
+        )
 
 
 def _check_contents(task: Task, program: Program) -> None:

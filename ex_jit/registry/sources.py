@@ -7,6 +7,7 @@ import sys
 import types
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -93,10 +94,25 @@ def of_path(path: PathLike, problems: list[str]) -> list[FactorSource]:
     found = []
     for file in factor_files(path) if os.path.isdir(path) else [path]:
         try:
+            refuse_other_program(file)
             found.append(of_file(file))
         except RegistryError as error:
             problems.append(str(error))
     return found
+
+
+def refuse_other_program(path: PathLike) -> None:
+    """Someone who names a service on the command line does not mean to start it."""
+    file = _absolute(path)
+    if fnmatch.fnmatch(os.path.basename(file), FILE_PATTERN):
+        return
+    # Whoever runs the file reports that it cannot be read.
+    with suppress(OSError, ValueError), open(file, "rb") as stream:
+        if b"get_factor" not in stream.read().replace(b"\0", b""):
+            raise RegistryError(
+                f"{file} has no function get_factor, so it is no factor file and was not run. For a "
+                "program's kernels, run it with EX_JIT_RECORD=trace.jsonl and name that trace."
+            )
 
 
 def of_function(get_factor: GetFactor) -> FactorSource:
@@ -202,4 +218,6 @@ def _describe(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)[1:]
     theirs = [frame for frame in frames if frame.filename == frames[0].filename]
     place = f" (line {theirs[-1].lineno} of {os.path.basename(theirs[-1].filename)})" if theirs else ""
+    if isinstance(error, ModuleNotFoundError):
+        place += "; if that module is the project's own, add its folder to PYTHONPATH"
     return f"{type(error).__name__}: {str(error).rstrip('.')}{place}"

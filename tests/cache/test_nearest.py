@@ -1,6 +1,6 @@
 import pytest
 
-from ex_jit import build
+from ex_jit import build, settings
 from tests.cache.support import ToyCompiler, entry_file, toy_build, toy_job
 
 BASE = {"header": "a" * 32, "define": "1"}
@@ -42,3 +42,19 @@ def test_a_new_source_a_hit_and_a_damaged_entry_are_told_apart(cache):
     assert build.explain(ToyCompiler(), toy_job()) == "k.toy for sm_80 is cached, built by toy 1.0."
     entry_file(cache).write_bytes(b"")
     assert f"{entry_file(cache)} is empty" in build.explain(ToyCompiler(), toy_job())
+
+
+@pytest.mark.parametrize(
+    ("layer", "cause"),
+    [
+        ("absent", "is not there"),
+        ("bundle.tar", "is a file. Unpack"),
+        ("cache/v1", "has no readable v1/entries"),
+    ],
+)
+def test_a_layer_that_can_give_no_hit_is_named(layer, cause, tmp_path):
+    toy_build("b")
+    (tmp_path / "bundle.tar").touch()
+    settings.configure(cache_readonly=[tmp_path / layer, tmp_path / "cache"])
+    explanation = build.explain(ToyCompiler(), toy_job())
+    assert f"{tmp_path / layer} {cause}" in explanation and explanation.count("read-only layer") == 1

@@ -174,6 +174,42 @@ def test_a_compile_during_exit_is_uploaded(store):
     assert len(files_in(store)) == 2
 
 
+PREWARM = """
+from ex_jit.fleet.tasks import Task
+from ex_jit.fleet.warm import Prewarm
+
+def prewarm(texts, **options):
+    run = Prewarm([Task(ToyCompiler(), toy_job(text)) for text in texts], **options)
+    run.build(1, None)
+    print(run.report().compiled, run.report().uploaded, len(run.failures))
+"""
+
+
+def test_a_prewarm_leaves_the_remote_complete_by_the_time_it_returns(store, cache, tmp_path):
+    run("[toy_build(text) for text in 'ab']")
+    files_in(store)[0].write_bytes(b"damaged")
+    run("toy_build('c'); toy_build('unwanted')", EX_JIT_REMOTE_CACHE=None)
+    run("toy_build('d')", EX_JIT_REMOTE_CACHE=None, EX_JIT_CACHE_DIR=tmp_path / "layer")
+    code = PREWARM + "prewarm('abcde'); prewarm('abcde'); os._exit(0)"
+    assert run(code, warnings=1, EX_JIT_CACHE_READONLY=tmp_path / "layer") == ["1", "4", "0", "0", "0", "0"]
+    shutil.rmtree(cache)
+    assert run("[toy_build(text) for text in 'abcde']" + COUNTS) == ["0", "0", "5"]
+    assert len(files_in(store)) == 5
+
+
+def test_a_prewarm_that_may_not_compile_uploads_nothing(server):
+    run("toy_build('a')", EX_JIT_REMOTE_CACHE=None)
+    run(PREWARM + "prewarm('a', check_only=True); settings.configure(compile='never'); prewarm('a')")
+    assert server.requests == []
+
+
+def test_a_remote_that_refuses_a_prewarms_uploads_is_one_warning(server, start):
+    run("[toy_build(str(n)) for n in range(20)]", EX_JIT_REMOTE_CACHE=None)
+    server.respond = lambda method: 404 if method == "GET" else 403
+    assert "takes no uploads" in only_warning(start, PREWARM + "prewarm(map(str, range(21)))")
+    assert server.requests.count("PUT") <= 4
+
+
 def test_a_check_and_host_code_move_nothing(store, cache):
     run("toy_build(); from ex_jit.cache import host_code; host_code.store('key', b'code')")
     assert len(files_in(store)) == 1

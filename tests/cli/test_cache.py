@@ -31,7 +31,7 @@ def command(capsys):
 def test_list_shows_the_most_recently_used_first(command, cache):
     toy_build("a")
     before = tree_state(cache)
-    listed = command("list", "--json")
+    listed = command("list", "--json")["entries"]
     assert [row["name"] for row in listed] == [toy_entry(text).key.name for text in "acb"]
     assert command("list").splitlines()[1].split()[:6] == ["k.toy", "second,", "first", "sm_80", "toy", "1.0"]
     assert tree_state(cache) == before
@@ -43,6 +43,7 @@ def test_stats_counts_sizes_and_hides_credentials(command, cache, tmp_path):
     stored = files_in(cache / "v1/entries") + files_in(cache / "v1/host")
     assert (stats["entries"], stats["host_code_files"], stats["remote"]) == (3, 1, "s3://bucket")
     assert stats["bytes"] == sum(path.stat().st_size for path in stored)
+    assert stats["layers"] == [{"folder": str(tmp_path / "absent"), "entries": 0}]
     text = command("stats")
     assert "of 2.0 GiB" in text and "Check EX_JIT_CACHE_READONLY" in text and "secret" not in text
 
@@ -122,6 +123,21 @@ def test_export_and_import(command, tmp_path):
     command("clear")
     assert command("import", bundle, "--json") == {"added": 3, "present": 0, "problems": []}
     assert "Added 0 entries; 3 already cached" in command("import", bundle)
+
+
+def test_export_replaces_only_a_bundle(command, tmp_path):
+    (tmp_path / "trace.jsonl").write_text("precious")
+    assert "no bundle" in command("export", tmp_path / "trace.jsonl", code=1)
+    assert (tmp_path / "trace.jsonl").read_text() == "precious"
+    for bundle in (tmp_path / "b.tar", tmp_path / "b.tgz"):
+        bundle.touch()
+        command("export", bundle)
+        bundle.write_bytes(bundle.read_bytes()[:300])
+        assert "Wrote 3 entries" in command("export", bundle)
+
+
+def test_a_name_that_promises_another_format_is_pointed_out(command, tmp_path):
+    assert "is a plain tar archive" in command("export", tmp_path / "b.zip")
 
 
 def test_bad_paths_and_options_are_named(command, tmp_path):

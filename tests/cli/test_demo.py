@@ -38,3 +38,4 @@ def test_a_wrong_result_is_a_failure(wrong, capsys, monkeypatch):
     printed = cli(capsys, "demo")
     assert printed.code == 1 and printed.out.count("DIFFERS") == 1
     assert "Wrong results from saxpy." in printed.err
+    assert "NaN" not in cli(capsys, "demo", "--json").out

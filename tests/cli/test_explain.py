@@ -38,7 +38,7 @@ def test_each_input_that_differs_is_named(explain, project):
 
 
 def test_json_and_the_list_of_inputs(explain):
-    results = json.loads(explain("--arch", "sm_80,sm_90", "-DTILE=16", "--json"))
+    results = json.loads(explain("--arch", "sm_80,sm_90", "-DTILE=16", "--json"))["entries"]
     assert [(result["arch"], result["cached"]) for result in results] == [("sm_80", True), ("sm_90", False)]
     digest = results[0]["inputs"]["header value.h"]
     assert f"  header value.h: {digest}\n" in explain("--inputs")

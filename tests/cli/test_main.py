@@ -10,7 +10,7 @@ import pytest
 import ex_jit
 from ex_jit import settings
 from ex_jit.cli.output import counted, format_size, print_table
-from tests.fleet.projects import FILL, SCALE, cli, write
+from tests.fleet.projects import FACTOR, FACTOR_SOURCES, FILL, SCALE, cli, write
 from tests.support import ROOT, run_python
 
 COMMANDS = ["demo", "info", "prewarm", "inspect", "explain", "factors", "cache"]
@@ -24,7 +24,8 @@ def test_each_command_is_listed_and_has_help(command, capsys):
 
 
 def test_the_manual_has_every_option_and_setting(capsys):
-    helps = "".join(cli(capsys, command, "--help").out for command in COMMANDS)
+    commands = [*COMMANDS, "cache prune", "cache export"]
+    helps = "".join(cli(capsys, *command.split(), "--help").out for command in commands)
     names = {
         *re.findall(r"(?<=\[)--?\w[\w-]*", helps),
         *(f"EX_JIT_{name.upper()}" for name in settings._settings),
@@ -56,7 +57,9 @@ def test_help_imports_nothing_heavy():
         ("prewarm a.cu -j many", "no positive number"),
         ("prewarm a.cu -D =3", "defines no macro"),
         ("prewarm a.cu --kernel=", "kernel's name"),
-        ("prewarm a.cu --fast", "--fast"),
+        ("prewarm a.cu --fast", "--fast. A compiler option goes after -X"),
+        ("prewarm a.cu --arch sm_80 sm_90", "with commas"),
+        ("cache export b.tar --arch sm_80 sm_90a", "with commas"),
     ],
 )
 def test_bad_usage_exits_with_2(arguments, mentions, capsys):
@@ -76,6 +79,26 @@ def test_a_warning_is_one_plain_line(tmp_path, capsys):
     write(tmp_path, {"scale.cu": SCALE})
     [line] = cli(capsys, "prewarm", tmp_path / "scale.cu").err.splitlines()
     assert line.startswith("ex-jit: warning: scale.cu has only kernel templates")
+
+
+@pytest.mark.parametrize("command", ["prewarm", "explain", "factors", "cache export b.tar --trace"])
+def test_a_factor_may_import_the_project_and_print_beside_the_json(command, tmp_path, monkeypatch, capsys):
+    factor = FACTOR + "\n    import project_sizes\n    print('loaded')"
+    write(tmp_path / "ops", {"ex_factor_put.py": factor, **FACTOR_SOURCES})
+    monkeypatch.setattr(sys, "path", list(filter(os.path.isabs, sys.path)))
+    monkeypatch.chdir(tmp_path / "ops")
+    assert "PYTHONPATH" in cli(capsys, *command.split(), ".", "--arch=sm_80").err
+    monkeypatch.chdir(write(tmp_path, {"project_sizes.py": ""}))
+    for words in (["prewarm"], command.split()):
+        printed = cli(capsys, *words, "ops", "--arch=sm_80", "--json")
+        sys.modules.pop("project_sizes")
+    assert (printed.code, type(printed.json()), printed.err) == (0, dict, "loaded\n")
+
+
+@pytest.mark.parametrize("command", ["prewarm", "explain", "factors"])
+def test_a_program_that_is_no_factor_file_is_not_run(command, tmp_path, capsys):
+    printed = cli(capsys, command, write(tmp_path, {"serve.py": "print('serving')"}) / "serve.py")
+    assert printed.code == 1 and "EX_JIT_RECORD" in printed.err and "serving" not in printed.out + printed.err
 
 
 def test_a_closed_pipe_is_quiet(tmp_path):

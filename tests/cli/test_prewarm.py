@@ -28,10 +28,10 @@ def in_a_project(fresh_cache, tmp_path, monkeypatch):
 def test_several_architectures_then_nothing_to_do(capsys):
     first = cli(capsys, "prewarm", "fill.cu", "--arch", "sm_80,sm_90", "--arch", "sm_75", "-j", "2")
     assert (first.code, first.err) == (0, "")
-    assert first.out.startswith("3 entries compiled, 0 already cached (")
+    assert first.out.startswith("3 entries compiled, 0 already cached (sm_80, sm_90, sm_75; ")
     again = cli(capsys, "prewarm", "fill.cu", "--arch", "sm_90,sm_75", "--json").json()
     assert again.pop("seconds") > 0
-    assert again == {"compiled": 0, "cached": 2, "missing": [], "failed": []}
+    assert again == {"compiled": 0, "cached": 2, "uploaded": 0, "missing": [], "failed": []}
 
 
 def test_paths_may_come_after_options(capsys):
@@ -44,7 +44,7 @@ def test_the_options_are_those_of_a_module(tmp_path, capsys):
         tmp_path / "project",
         {"put.cu": '#include "a.cuh"\n' + SCALE, "include/a.cuh": "static_assert(ON == 1 && TILE == 32);"},
     )
-    options = ["-DTILE=32", "-D", "ON", "-Iinclude", "--option=--use_fast_math", "--arch-specific"]
+    options = ["-DTILE=32", "-D", "ON", "-Iinclude", "-X", "--use_fast_math", "--arch-specific"]
     assert cli(capsys, "prewarm", "put.cu", "--arch=sm_90", "--kernel", "scale<float,4>", *options).code == 0
     module = Module(
         "put.cu",
@@ -58,12 +58,12 @@ def test_the_options_are_those_of_a_module(tmp_path, capsys):
 
 
 def test_one_bad_file_does_not_stop_the_rest(tmp_path, capsys):
-    write(tmp_path / "project", {"bad.cu": BROKEN, "notes.txt": "hello"})
-    printed = cli(capsys, "prewarm", "bad.cu", "absent.cu", "notes.txt", "fill.cu", "--arch", "sm_80,sm_90")
+    write(tmp_path / "project", {"bad.cu": BROKEN, "kernels.tar": "hello"})
+    printed = cli(capsys, "prewarm", "bad.cu", "absent.cu", "kernels.tar", "fill.cu", "--arch", "sm_80,sm_90")
     assert printed.code == 1
     assert printed.out.startswith("2 entries compiled, 0 already cached, 4 failed")
     assert printed.err.count('"undeclared_name" is undefined') == 1
-    assert "absent.cu: There is no such file" in printed.err and "No compiler takes .txt" in printed.err
+    assert "absent.cu: There is no such file" in printed.err and "ex-jit cache import" in printed.err
 
 
 def test_a_kernel_is_built_from_the_files_that_declare_it(tmp_path, capsys):

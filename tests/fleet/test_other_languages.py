@@ -1,5 +1,7 @@
 """Sources for another kind of device are built for those present."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,7 @@ import ex_jit
 from ex_jit import Module, prewarm
 from tests.backends.opencl.support import opencl_device
 from tests.fleet.projects import FILL, cli, records, write
-from tests.support import run_cli
+from tests.support import ROOT, code_blocks, run_cli
 
 pytestmark = pytest.mark.usefixtures("fresh_cache")
 
@@ -43,3 +45,32 @@ def test_without_its_device_a_source_fails_with_the_reason(tmp_path):
     result = run_cli(*arguments, cwd=tmp_path, check=False, PYTHONPATH=tmp_path / "shadow")
     assert result.returncode == 1 and result.stdout.startswith("1 entry compiled")
     assert "a.cl: " in result.stderr and "ex-jit[opencl]" in result.stderr
+
+
+def test_a_factor_of_another_platform_is_tuned_for_its_own_devices(tmp_path):
+    device = opencl_device()
+    factor = f"""
+        import ex_jit
+
+        def get_factor(hardware):
+            module = ex_jit.Module(source={OPENCL_FILL!r}, defines={{"UNITS": hardware.sm_count}})
+            kernels = [module.kernel("fill")]
+            return ex_jit.Factor(id=100, name="f", version="1", run=print, kernels=kernels, platform="opencl")
+    """
+    file = write(tmp_path, {"ex_factor_f.py": factor}) / "ex_factor_f.py"
+    prewarm(file, "sm_90")
+    compiles = ex_jit.stats().compiles
+    ex_jit.Registry(device).load(file).kernels[0].load(device)
+    assert ex_jit.stats().compiles == compiles
+
+
+def test_an_ending_that_a_plugin_lists_is_not_given_to_nvrtc(tmp_path):
+    manual = {name: text for _, name, text in code_blocks(ROOT / "docs/plugins.md")}
+    write(tmp_path, {"plugins/toy.py": manual["ex_jit_toy.py"], "a.toy": "anything", "b.cuh": FILL})
+    arguments = ["prewarm", "a.toy", "b.cuh", "--arch=sm_80", "--check", "--json"]
+    result = run_cli(*arguments, cwd=tmp_path, check=False, EX_JIT_PLUGIN_PATH=tmp_path / "plugins")
+    missing = json.loads(result.stdout)["missing"]
+    assert [(miss["item"], miss["arch"] == "sm_80") for miss in missing] == [
+        ("a.toy", False),
+        ("b.cuh", True),
+    ]

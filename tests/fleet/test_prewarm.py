@@ -133,6 +133,25 @@ def test_never_binds_a_prewarm_but_lets_it_fetch_from_the_remote(tmp_path):
 
 
 @pytest.mark.filterwarnings("error")
+def test_a_form_that_no_launch_would_look_for_is_pointed_out():
+    prewarm(Module(source=FILL, arch_specific=True), "sm_90a")
+    prewarm(Module(source=FILL, options=["-arch=sm_90a"]), "sm_90a")
+    with pytest.warns(RuntimeWarning, match="will not look for sm_90a. Prewarm for sm_90,"):
+        prewarm(Module(source=FILL), "sm_90a")
+
+
+def test_a_registry_is_asked_again_for_each_architecture(tmp_path):
+    write(tmp_path, {"ex_factor_put.py": FACTOR, **FACTOR_SOURCES})
+    registry = ex_jit.Registry("cpu:sm_80")
+    registry.load_dir(tmp_path)
+    assert counts(prewarm(registry, "sm_90")) == (1, 0)
+    assert is_warm(ex_jit.Registry("cpu:sm_90").load(tmp_path / "ex_factor_put.py").kernels[0], "sm_90")
+    registry.close()
+    with pytest.raises(ex_jit.RegistryError, match="closed"):
+        prewarm([registry], "sm_90")
+
+
+@pytest.mark.filterwarnings("error")
 def test_warn_mode_does_not_advise_a_prewarm_to_prewarm():
     ex_jit.configure(compile="warn")
     assert counts(prewarm(Module(source=FILL), "sm_80")) == (1, 0)

@@ -23,7 +23,7 @@ def test_architectures_need_no_device(tmp_path):
     result = run_cli("factors", tmp_path, "--arch", "sm_70,sm_90", "--json", EX_JIT_DEVICE="missing")
     found = [
         (item["arch"], item["name"], item["tuning"]["threads_per_block"])
-        for item in json.loads(result.stdout)
+        for item in json.loads(result.stdout)["factors"]
     ]
     assert found == [("sm_70", "scale", 32), ("sm_90", "scale", 64)]
 
@@ -35,7 +35,8 @@ def test_bad_files_are_reported_and_the_rest_listed(tmp_path, capsys):
     (tmp_path / "empty").mkdir()
     assert main(["factors", str(tmp_path), str(tmp_path / "empty"), "--json"]) == 1
     output = capsys.readouterr()
-    assert [item["name"] for item in json.loads(output.out)] == ["first"]
+    assert [item["name"] for item in json.loads(output.out)["factors"]] == ["first"]
+    assert len(json.loads(output.out)["problems"]) == 3
     assert all(
         problem in output.err for problem in ("no function get_factor", "duplicate", "no factor files")
     )
