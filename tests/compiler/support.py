@@ -1,6 +1,7 @@
 """Short ways to read and compile a source, below the runtime and the cache."""
 
 import os
+import re
 
 from ex_jit.compiler.contract import Job, Source
 from ex_jit.compiler.nvrtc import NvrtcCompiler
@@ -53,5 +54,5 @@ def stores(expression):
 
 
 def stored(program):
-    (line,) = [line for line in program.ptx.splitlines() if line.strip().startswith(("mov.u32", "mov.b32"))]
-    return int(line.rstrip(";").rpartition(",")[2])
+    (value,) = re.findall(r"(?:mov|st\.global)\.[ub]32\s+\S+, (-?\d+);", program.ptx)
+    return int(value)

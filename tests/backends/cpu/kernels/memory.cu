@@ -132,9 +132,10 @@ __global__ void wide_atomics(float4* sums, Wide* cell) {
 }
 #endif
 
-__device__ void start_copy(int* shared, const int* global, int source_bytes = 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;\n cp.async.commit_group;"
-                 ::"r"((unsigned)__cvta_generic_to_shared(shared)), "l"(global), "r"(source_bytes) : "memory");  // copy
+__device__ void start_copy(int* shared, const int* global, int size = 16) {
+    unsigned to = __cvta_generic_to_shared(shared);
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(global), "r"(size) : "memory");  // copy
+    asm volatile("cp.async.commit_group;" ::: "memory");
 }
 
 // Row r of `out` is what the three stages hold after r waits. The last stage copies only 6 bytes.
