@@ -39,7 +39,9 @@ def add_parser(subparsers: Subparsers) -> None:
     )
     action("clear", _clear, "remove every entry")
     export = action("export", _export, "write entries to a bundle")
-    export.add_argument("bundle", metavar="BUNDLE", help="a tar archive, gzipped if it ends in .gz or .tgz")
+    export.add_argument(
+        "bundle", type=_bundle, metavar="BUNDLE", help="a tar archive, gzipped if it ends in .gz or .tgz"
+    )
     export.add_argument(
         "--trace",
         action="append",
@@ -49,7 +51,7 @@ def add_parser(subparsers: Subparsers) -> None:
     )
     add_arch(export, default="all that are cached")
     action("import", _import, "verify a bundle and add it to the cache").add_argument(
-        "bundle", metavar="BUNDLE"
+        "bundle", type=_bundle, metavar="BUNDLE"
     )
 
 
@@ -183,6 +185,12 @@ def _import(args: argparse.Namespace) -> int:
     for problem in report.problems:
         print_problem("error", problem)
     return 1 if report.problems else 0
+
+
+def _bundle(text: str) -> str:
+    if text == "-":
+        raise argparse.ArgumentTypeError("a bundle is a file, not a standard stream; give its path")
+    return text
 
 
 def _size(text: str) -> int:

@@ -136,7 +136,7 @@ _FIELDS: dict[str, Callable[[Any], bool]] = {
 def _problem(value: Record) -> str | None:
     advice = "Remove the line, or record the trace again."
     if type(value.get("version")) is not int:
-        return f"This is not a record of a trace, since it has no version. {advice}"
+        return f"This is not a record of a trace, since it has no version such as 1. {advice}"
     if value["version"] != VERSION:
         return (
             f"The record is of version {value['version']}, and this ex-jit reads {VERSION}. Upgrade ex-jit."

@@ -26,6 +26,11 @@ PathLike = str | os.PathLike[str]
 
 FILE_PATTERN = "ex_factor_*.py"
 
+_LIBRARY_PATTERN = "ex_factor_*.so"
+_WHAT_A_FILE_IS = (
+    f"A factor file, {FILE_PATTERN}, is Python that defines get_factor beside its kernels' source."
+)
+
 # The operators are built on this package, so it finds them by name, as it does any other factor.
 _BUILTIN_MODULE = "ex_jit.ops._catalog"
 
@@ -76,6 +81,8 @@ def of_file(path: PathLike) -> FactorSource:
         reason = getattr(error, "strerror", error)
         advice = "Use load_dir for a folder." if os.path.isdir(file) else "Check the path."
         raise RegistryError(f"The factor file {file} cannot be read: {reason}. {advice}") from None
+    if text.startswith(b"\x7fELF") or file.endswith((".cu", ".cl")):
+        raise RegistryError(f"{file} is no factor file. {_WHAT_A_FILE_IS}")
     get_factor = getattr(_execute(text, file), "get_factor", None)
     if not callable(get_factor):
         raise RegistryError(
@@ -168,7 +175,10 @@ def factor_files(folder: PathLike) -> list[str]:
         reason = getattr(error, "strerror", error)
         advice = "Use load for one file." if os.path.isfile(path) else "Check the path."
         raise RegistryError(f"The factor folder {path} cannot be read: {reason}. {advice}") from None
-    return [os.path.join(path, name) for name in sorted(fnmatch.filter(names, FILE_PATTERN))]
+    found = sorted(fnmatch.filter(names, FILE_PATTERN))
+    if not found and fnmatch.filter(names, _LIBRARY_PATTERN):
+        log.warn(f"The factors in {path} are compiled libraries, which are not loaded. {_WHAT_A_FILE_IS}")
+    return [os.path.join(path, name) for name in found]
 
 
 def warn_skipped(reason: object) -> None:

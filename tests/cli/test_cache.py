@@ -149,5 +149,6 @@ def test_bad_paths_and_options_are_named(command, tmp_path):
     assert "absent.jsonl" in command(
         "export", tmp_path / "b.tar", "--trace", tmp_path / "absent.jsonl", code=1
     )
+    assert "give its path" in command("export", "-", code=2)
     assert "is no size" in command("prune", "--max-size", "much", code=2)
     assert "no number of days" in command("prune", "--older-than", "nan", code=2)

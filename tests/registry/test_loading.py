@@ -91,6 +91,16 @@ def test_files_as_editors_save_them(registry, tmp_path, encoding, line_end):
     assert registry.load(path).name == "scale"
 
 
+def test_libraries_and_kernel_sources_are_told_apart_from_factor_files(tmp_path):
+    registry = ex_jit.Registry()
+    for name, data in {"ex_factor_3.so": b"\x7fELF\0", "scale.cu": b"__global__ void f() {}"}.items():
+        (tmp_path / name).write_bytes(data)
+        with pytest.raises(ex_jit.RegistryError, match="is no factor file"):
+            registry.load(tmp_path / name)
+    with pytest.warns(RuntimeWarning, match="compiled libraries"):
+        assert registry.load_dir(tmp_path) == 0
+
+
 def test_a_file_may_define_dataclasses(registry, tmp_path):
     path = write_factor(tmp_path)
     header = (
