@@ -25,6 +25,10 @@ _TWO_COPIES_OF_CCCL = (
 )
 # The first pattern that is found in the error gives the advice.
 _ADVICE = (
+    (
+        r"\b(?:__)?kernel\s+void\b|get_global_id",
+        "The source looks like OpenCL C. Give it a name that ends in .cl, and run it on the device opencl.",
+    ),
     (_SIGNS_OF_HOST_CODE, _HOST_CODE),
     (
         r"cannot open source file",

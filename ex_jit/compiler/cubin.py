@@ -16,6 +16,8 @@ _STO_CUDA_ENTRY = 0x10
 # The records of the .nv.info sections.
 _SIZED_RECORD = 4
 _PARAMETER, _LARGE_PARAMETER, _REGISTERS = 0x17, 0x45, 0x2F
+# From sm_90, a kernel's shared section begins with what the driver keeps for itself.
+_RESERVED_SHARED_BYTES = 1024
 
 
 class Kernel(NamedTuple):
@@ -89,12 +91,12 @@ class Cubin:
         registers = dict(
             struct.unpack("<II", value) for kind, value in self._records(".nv.info") if kind == _REGISTERS
         )
-        kernels = []
+        kernels, reserved = [], _RESERVED_SHARED_BYTES if self.architecture >= 90 else 0
         for index, symbol in enumerate(self._symbols):
             if symbol.info & 0xF == _STT_FUNC and symbol.other & _STO_CUDA_ENTRY and symbol.section:
                 name = self._string(self._strings, symbol.name)
                 shared = self._by_name.get(f".nv.shared.{name}")
-                shared_bytes = shared.size if shared else 0
+                shared_bytes = max(shared.size - reserved, 0) if shared else 0
                 kernels.append(Kernel(name, self._parameters(name), registers.get(index, 0), shared_bytes))
         return kernels
 

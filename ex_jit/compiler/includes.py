@@ -90,7 +90,7 @@ class IncludeWalk:
         if pre_includes:
             inputs["pre-includes"] = repr(list(pre_includes))
         if self._lookups:
-            inputs["include lookups"] = digest(repr((self._lookups, sorted(self._aliases.items()))).encode())
+            inputs["include search"] = digest(repr((self._lookups, sorted(self._aliases.items()))).encode())
         return Snapshot(
             source=self._source,
             main=self._main.name,

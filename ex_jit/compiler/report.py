@@ -27,7 +27,8 @@ def describe_toolkit() -> dict[str, Any]:
     try:
         toolkit = find_toolkit()
         if toolkit is None:
-            problems.append(f"Only cached kernels can run. {no_nvrtc_advice(settings.nvrtc())}")
+            if settings.compile_mode() != "never":
+                problems.append(f"Only cached kernels can run. {no_nvrtc_advice(settings.nvrtc())}")
             return report
         report["version"], report["library"] = toolkit.version, toolkit.library
         report["include_folders"] = toolkit.include_folders

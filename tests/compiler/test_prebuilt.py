@@ -16,6 +16,8 @@ __device__ double total = 1, zeroed[100000];
 extern "C" __global__ void plain(char c, double d, float* out) { printf("%d", c); *out = d + total; }
 __global__ void twice(int) {}
 __global__ void twice(float) {}
+extern "C" __global__ void tiled(int* x) { __shared__ int t[99]; t[x[0]] = 1; *x = t[x[1]]; }
+extern "C" __global__ void roomy(int* x) { extern __shared__ int t[]; *x = t[x[1]]; }
 struct Large { char bytes[20000]; };
 extern "C" __global__ void large(int n, Large l) {}
 """
@@ -25,6 +27,8 @@ SIZES = {
     "twice(int)": [4],
     "twice(float)": [4],
     "large": [4, 20000],
+    "tiled": [8],
+    "roomy": [8],
 }
 
 
@@ -48,6 +52,8 @@ def test_kernels_and_variables_agree_with_the_compilers(tmp_path, arch):
         compiled.ptx.strip(),
     )
     assert cubin.kernels["plain"].registers == compiled.kernels["plain"].registers
+    for name in ("plain", "tiled", "roomy"):
+        assert cubin.kernels[name].shared_bytes == compiled.kernels[name].shared_bytes
     for program in (cubin, ptx):
         parameters = {name: entry.signature.parameters for name, entry in program.kernels.items()}
         assert {name: [p.size for p in each] for name, each in parameters.items()} == SIZES

@@ -154,6 +154,11 @@ def test_what_nvcc_takes_and_nvrtc_cannot_gets_advice(expression, advice):
         build(stores(expression))
 
 
+def test_opencl_c_is_recognised():
+    with pytest.raises(CompileError, match="looks like OpenCL C"):
+        build("__kernel void k(__global int* out) { out[get_global_id(0)] = 1; }")
+
+
 def test_free_names(passes):
     checks = [
         "sizeof(uint) == 4 && sizeof(ushort) == 2 && sizeof(ulong) == 8 && int64_t(-1) < 0",

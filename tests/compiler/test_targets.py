@@ -220,6 +220,8 @@ def test_what_is_missing_is_named_with_its_cure(site):
     with pytest.raises(CompileError, match=r"not installed.*pip install nvidia-cuda-nvrtc-cu12"):
         build(KERNEL)
     assert "pip install nvidia-cuda-nvrtc-cu12" in describe_toolkit()["problems"][0]
+    settings.configure(compile="never")
+    assert describe_toolkit()["problems"] == []
     site(12, nvrtc="12.9.86", runtime="12.9.79")
     headers, library = describe_toolkit()["problems"]
     assert headers.endswith("pip install nvidia-cuda-cccl-cu12 nvidia-cuda-nvcc-cu12")

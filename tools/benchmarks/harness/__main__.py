@@ -40,12 +40,15 @@ def parse_arguments() -> argparse.Namespace:
 
 def run_here(name: str, result: str, driver: str, quick: bool) -> None:
     bench = Bench(scratch=Path.cwd(), quick=quick, real_gpu=driver == "real")
-    rows = list(importlib.import_module(f"tools.benchmarks.{name}").run(bench))
-    Path(result).write_bytes(pickle.dumps(rows))
+    rows = []
+    for row in importlib.import_module(f"tools.benchmarks.{name}").run(bench):
+        rows.append(row)
+        Path(f"{result}.new").write_bytes(pickle.dumps(rows))
+        os.replace(f"{result}.new", result)
 
 
-def run_in_child(name: str, gpu: str | None, quick: bool, seconds: float) -> list[Row] | None:
-    """The rows, or None if the benchmark failed or ran out of time."""
+def run_in_child(name: str, gpu: str | None, quick: bool, seconds: float) -> tuple[list[Row], bool]:
+    """The rows, and whether they are all there. One that fails or runs out of time keeps those it made."""
     environment = {key: value for key, value in os.environ.items() if not key.startswith("EX_JIT_")}
     if "EX_JIT_NVRTC" in os.environ:
         environment["EX_JIT_NVRTC"] = os.environ["EX_JIT_NVRTC"]
@@ -67,7 +70,7 @@ def run_in_child(name: str, gpu: str | None, quick: bool, seconds: float) -> lis
             if child.poll() is None:
                 os.killpg(child.pid, signal.SIGKILL)
                 child.wait()
-        return pickle.loads(result.read_bytes()) if child.returncode == 0 else None
+        return pickle.loads(result.read_bytes()) if result.exists() else [], child.returncode == 0
 
 
 def main() -> int:
@@ -80,9 +83,10 @@ def main() -> int:
     deadline = time.monotonic() + arguments.time_limit
     for name in arguments.names or NAMES:
         print(f"Running {name}", file=sys.stderr)
-        if (result := run_in_child(name, gpu, arguments.quick, deadline - time.monotonic())) is None:
+        made, is_whole = run_in_child(name, gpu, arguments.quick, deadline - time.monotonic())
+        rows += made
+        if not is_whole:
             failed.append(name)
-        rows += result or []
     print(f"{format_rows(rows)}\n\n{machine.describe(gpu)}")
     if arguments.chart:
         arguments.chart.write_text(chart.draw(rows, f"GPU: {gpu or machine.NO_GPU}"))
