@@ -178,6 +178,9 @@ class Array(Owner):
     def _export_to(self, lane: Lane | None) -> None:
         """Hand the memory to another library, whose work on `lane` must come after ours."""
         self._resource.exported = True
-        if lane is not None:
-            for used in self._resource.live_lanes():
-                lane.wait_for(used)
+        if lane is None:
+            return
+        if self._resource.untracked:
+            self._device.synchronize()
+        for used in self._resource.live_lanes():
+            lane.wait_for(used)

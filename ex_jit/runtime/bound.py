@@ -28,10 +28,12 @@ class _Binding(Owner):
 def bind(call: Call, relaunch: Callable[[], None], stream: object) -> Callable[[], None]:
     """`relaunch` makes the call afresh. `stream` is the argument as it was given, which this keeps alive."""
     lane = call.lane
-    borrowed = [view for view in call.device_views if view.producer is not None]
     if call.launch is None:
         return relaunch
-    if call.host_views or any(view.producer is not lane for view in borrowed):
+    needs_ordering = any(
+        view.must_ask_again or view.producer not in (None, lane) for view in call.device_views
+    )
+    if call.host_views or needs_ordering:
         call.kernel.prepare(call.launch, call.pieces)  # for the back end's own checks
         return relaunch
     ordering.order_behind_producers(lane, call.device_views)
@@ -39,18 +41,18 @@ def bind(call: Call, relaunch: Callable[[], None], stream: object) -> Callable[[
         # Its library may capture the stream unseen, and its graph would then need the code for ever.
         lane.device._keeper.pin(lane, [call.kernel.code])
     launch = _direct(call, partial(_Binding(call).launch_with_care, call), stream)
-    framework = next(filter(None, (framework_of(view.owner) for view in borrowed)), None)
-    if framework is None or stream is not None:
+    framework = next(filter(None, (framework_of(view.owner) for view in call.device_views)), None)
+    if framework is None:
         return launch
     is_current = framework.is_current(lane)
 
-    def launch_on_current_stream() -> None:
+    def launch_while_current() -> None:
         if is_current():
             launch()
         else:
             relaunch()
 
-    return launch_on_current_stream
+    return launch_while_current
 
 
 def _direct(call: Call, with_care: Callable[[], None], stream: object) -> Callable[[], None]:

@@ -103,9 +103,7 @@ def generate(signature: Signature, form: Form) -> tuple[CodeType, struct.Struct]
     source = _TEMPLATE.format(
         parameters="".join(f"{arg}=MISSING, " for arg in arguments) + ("/, " if arguments else ""),
         arguments="".join(f"{arg}, " for arg in arguments),
-        keyword_parameters=", ".join(
-            f"{name}={DEFAULT_OPTIONS[name]}" if name in DEFAULT_OPTIONS else name for name in keywords
-        ),
+        keyword_parameters=", ".join(f"{name}={DEFAULT_OPTIONS.get(name)}" for name in keywords),
         keyword_arguments=", ".join(f"{name}={name}" for name in keywords),
         scalars_fit="".join(f"{guard} and " for guard in guards),
         same_keywords=" and ".join(

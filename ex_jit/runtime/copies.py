@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 
 
 def source_view(source: Any, device: "Device", stream: Any, dtype: np.dtype[Any] | None = None) -> View:
-    """A contiguous view of something to copy from. Lists and numbers take `dtype`."""
+    """A contiguous view of something to copy from. Python's lists and numbers take `dtype`."""
     view = try_view(source, device._lane_of(stream))
     if view is None:
         try:
-            view = View.of_numpy(np.asarray(source, dtype if isinstance(source, list | tuple) else None))
+            view = View.of_numpy(_convert(source, dtype))
         except (TypeError, ValueError, OverflowError) as error:
             raise ArgumentError(f"Cannot make an array of this {type(source).__name__}: {error}") from None
     dtypes.parse(view.dtype)
@@ -30,6 +30,15 @@ def source_view(source: Any, device: "Device", stream: Any, dtype: np.dtype[Any]
     if not view.on_host:
         raise ArgumentError("Only a C-contiguous device array can be copied. Make it contiguous first.")
     return View.of_numpy(view.as_numpy().copy())
+
+
+def _convert(source: Any, dtype: np.dtype[Any] | None) -> np.ndarray[Any, Any]:
+    if dtype is None or type(source) not in (list, tuple, bool, int, float, complex):
+        return np.asarray(source)
+    converted = np.asarray(source, dtype)
+    if dtype.kind in "biu" and not np.array_equal(converted, source):
+        raise ValueError(f"{dtype} cannot hold its values exactly. Round them first.")
+    return converted
 
 
 def zero(array: Array, stream: Any) -> None:

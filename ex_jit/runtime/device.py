@@ -20,7 +20,7 @@ from ex_jit.runtime.keeper import Keeper
 from ex_jit.runtime.lane import DEFAULT_STREAM, LEGACY_STREAM, Lane
 from ex_jit.runtime.locks import ForkSafeLock
 from ex_jit.runtime.recycling import Recycler
-from ex_jit.runtime.stream import Stream, foreign_handle
+from ex_jit.runtime.stream import Stream, foreign_handle, gpu_of_stream
 from ex_jit.runtime.watcher import Watcher
 
 _MEMORY_KINDS = ("device", "pinned", "managed", "exportable")
@@ -40,7 +40,8 @@ class Device:
         self._recycler = Recycler(self)
         self._default_lane = Lane(self, DEFAULT_STREAM)
         self._lanes = weakref.WeakValueDictionary({DEFAULT_STREAM: self._default_lane})
-        self._closing = ForkSafeLock()
+        # `close` must find every lane, and a handle must have only one.
+        self._lock = ForkSafeLock()
         self._closed = False
         # The last error that someone who waited has been given.
         self._failure: ExJitError | None = None
@@ -98,11 +99,14 @@ class Device:
 
     def stream(self) -> Stream:
         """A new stream."""
-        self._check_open()
-        lane = Lane(self, self._driver.create_stream())
-        self._lanes[lane.handle] = lane
-        stream = Stream(lane)
-        stream._own(self._keeper, self._keeper.add(self._destroy_stream, lane))
+        with self._lock:
+            self._check_open()
+            lane = Lane(self, self._driver.create_stream())
+            if (former := self._lanes.get(lane.handle)) is not None:  # its library has destroyed that stream
+                former.retire()
+            self._lanes[lane.handle] = lane
+            stream = Stream(lane)
+            stream._own(self._keeper, self._keeper.add(self._destroy_stream, lane))
         stream._resource.use_on(lane)
         return stream
 
@@ -131,7 +135,7 @@ class Device:
         with suppress(ExJitError):
             self._wait(self._driver.synchronize, None)
         self._watcher.drain()
-        with self._closing:
+        with self._lock:
             if self._closed:
                 return
             for lane in list(self._lanes.values()):
@@ -175,6 +179,8 @@ class Device:
                 raise ArgumentError(f"The stream belongs to {stream.device}, not {self}. Use one of {self}.")
             return stream._lane
         handle = foreign_handle(stream)
+        if self._is_gpu and (gpu := gpu_of_stream(stream)) is not None and str(gpu) != self._selector:
+            raise ArgumentError(f"The stream belongs to cuda:{gpu}, not {self}. Use one of {self}.")
         if handle in (DEFAULT_STREAM, LEGACY_STREAM):
             return self._default_lane
         if not self._is_gpu:
@@ -183,7 +189,9 @@ class Device:
             )
         lane = self._lanes.get(handle)
         if lane is None:
-            lane = self._lanes[handle] = Lane(self, handle, stream)
+            with self._lock:
+                self._check_open()
+                lane = self._lanes.setdefault(handle, Lane(self, handle, stream))
         elif lane.foreign is not None and not isinstance(stream, int):
             lane.foreign = stream
         return lane
@@ -216,7 +224,7 @@ class Device:
         return array
 
     def _destroy_stream(self, lane: Lane) -> None:
-        lane.retired, lane.direct = True, False
+        lane.retire()
         self._lanes.pop(lane.handle, None)
         self._driver.destroy_stream(lane.handle)
 
@@ -234,15 +242,17 @@ def _parse_shape(shape: Any) -> tuple[int, ...]:
 _devices: weakref.WeakSet[Device] = weakref.WeakSet()
 
 
-def _leave_gpus_to_parent() -> None:
-    """Prepared launches would go straight to a driver that a forked child cannot use."""
+def _after_fork() -> None:
     for device in _devices:
+        device._keeper.after_fork()
+        device._watcher = Watcher()  # the pending callbacks are the parent's
+        # Prepared launches would go straight to a driver that a forked child cannot use.
         if device._is_gpu:
             for lane in device._lanes.values():
                 lane.direct = False
 
 
-os.register_at_fork(after_in_child=_leave_gpus_to_parent)
+os.register_at_fork(after_in_child=_after_fork)
 
 
 @atexit.register

@@ -134,6 +134,8 @@ def _share(array: Array, stream: int | None) -> View:
         array._export_to(None)
     elif for_host:
         array._export_to(None)
+        if array._resource.untracked:
+            device.synchronize()
         for lane in array._resource.live_lanes():
             Stream(lane).synchronize()
     else:

@@ -21,7 +21,7 @@ from ex_jit.runtime.codegen import Form, generate
 from ex_jit.runtime.lane import Lane
 from ex_jit.runtime.packer import Packer
 from ex_jit.runtime.shape import check_launch
-from ex_jit.runtime.stream import Stream, foreign_handle
+from ex_jit.runtime.stream import Stream, foreign_handle, gpu_of_stream
 from ex_jit.runtime.tickets import admit
 from ex_jit.runtime.unit import LoadedKernel
 
@@ -160,6 +160,7 @@ def _exact_sizes(sizes: Any) -> Any:
 
 def _stream_key(stream: Any) -> Any:
     """Never the stream's object, which a plan would keep from ever being destroyed."""
-    if stream is None:
-        return None
-    return stream._lane if type(stream) is Stream else foreign_handle(stream)
+    if stream is None or type(stream) is int:
+        return stream
+    # The default streams of all GPUs have one handle.
+    return stream._lane if type(stream) is Stream else (foreign_handle(stream), gpu_of_stream(stream))

@@ -41,9 +41,17 @@ class Framework(ABC):
     @abstractmethod
     def empty(self, like: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any: ...
 
+    def is_lazy(self, array: Any) -> bool:
+        """Whether its values are not those in its memory."""
+        return False
+
+    def current_stream(self, index: int) -> Any:
+        """As a `stream=` argument that keeps the stream alive, if the framework ever destroys one."""
+        return self.stream_getter()(index)
+
     def current_lane(self, array: Any) -> Lane | None:
         index = self.gpu_of(array)
-        return None if index is None else get_device(f"cuda:{index}")._lane_of(self.stream_getter()(index))
+        return None if index is None else get_device(f"cuda:{index}")._lane_of(self.current_stream(index))
 
     def view(self, array: Any) -> View:
         found, lane = self.describe(array), self.current_lane(array)
@@ -67,7 +75,8 @@ class Framework(ABC):
 
         def check(argument: Any) -> int:
             array = argument._value if type(argument) is Unchecked else None
-            if type(array) is kind and self.gpu_of(array) == index and (address := self.address_of(array)):
+            fits = type(array) is kind and self.gpu_of(array) == index and not self.is_lazy(array)
+            if fits and (address := self.address_of(array)):
                 return address
             raise LookupError
 
@@ -88,10 +97,14 @@ class _Torch(Framework):
         address: int = array.data_ptr()
         return address
 
+    def is_lazy(self, array: Any) -> bool:
+        lazy: bool = array.is_conj() or array.is_neg()
+        return lazy
+
     def describe(self, array: Any) -> View:
         if not (array.is_cuda or array.is_cpu):
             raise ArgumentError(f"The tensor is on {array.device}. Move it to 'cuda' or 'cpu'.")
-        if array.is_conj() or array.is_neg():
+        if self.is_lazy(array):
             raise ArgumentError(
                 "The tensor is a lazy view. Call resolve_conj() or resolve_neg() on it first."
             )
@@ -105,17 +118,19 @@ class _Torch(Framework):
             raise ArgumentError(f"The tensor has no plain memory ({error}). Pass a dense tensor.") from None
         if not address and 0 not in shape:
             raise ArgumentError(f"The {type(array).__name__} has no memory of its own. Pass a plain tensor.")
-        return View(address, shape, strides, dtype, owner=array)
+        view = View(address, shape, strides, dtype, owner=array)
+        view.storage = array.untyped_storage()
+        return view
 
     def typed_checker(self, sample: Any, alignment: int) -> Checker:
         kind, dtype, device = type(sample), sample.dtype, sample.device
-        may_be_lazy = dtype.is_complex
+        is_complex = dtype.is_complex
 
         def check(tensor: Any) -> int:
             if type(tensor) is kind and tensor.dtype is dtype and tensor.device == device:
                 address: int = tensor.data_ptr()
                 fits = address and not address % alignment and tensor.is_contiguous()
-                if fits and not (may_be_lazy and tensor.is_conj()):
+                if fits and not (tensor.is_neg() or (is_complex and tensor.is_conj())):
                     return address
             raise LookupError
 
@@ -133,6 +148,9 @@ class _Cupy(Framework):
     def stream_getter(self) -> Callable[[int], int]:
         current_stream = sys.modules["cupy"].cuda.get_current_stream
         return lambda index: current_stream(index).ptr
+
+    def current_stream(self, index: int) -> Any:
+        return sys.modules["cupy"].cuda.get_current_stream(index)
 
     def address_of(self, array: Any) -> int:
         address: int = array.data.ptr

@@ -6,6 +6,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING
 
 from ex_jit.errors import DeviceError, ExJitError
+from ex_jit.runtime.array import Array
 from ex_jit.runtime.keeper import Owner
 from ex_jit.runtime.lane import Lane
 
@@ -19,14 +20,14 @@ class Graph(Owner):
     On a device without graphs of its own, the calls are recorded here and made again by `launch`.
     """
 
-    __slots__ = ("__weakref__", "_lanes", "_ready", "_steps", "_stream", "_uses")
+    __slots__ = ("__weakref__", "_begun", "_lanes", "_ready", "_steps", "_stream", "_uses")
 
     def __init__(self, _stream: "Stream") -> None:
         self._stream = _stream
         self._lanes: list[Lane] = []
         self._steps: list[Callable[[int], object]] = []
         self._uses: list[object] = []
-        self._ready = False
+        self._begun = self._ready = False
 
     def launch(self) -> None:
         """Queue the captured work on the stream that it was captured from."""
@@ -44,11 +45,13 @@ class Graph(Owner):
         lane = self._stream._lane
         device = lane.device
         device._check_open()
-        if self._ready:
-            raise DeviceError("This graph is already captured. Call stream.capture() again for another.")
+        if self._begun:
+            raise DeviceError("A graph is captured only once. Call stream.capture() again for another.")
         lane.refuse_capture("begin a capture")
-        self._join(lane)
+        self._begun = True
         try:
+            device._keeper.begin_capture(self)
+            self._join(lane)
             if device._driver.native_graphs:
                 device._driver.begin_capture(lane.handle)
         except BaseException:
@@ -83,7 +86,6 @@ class Graph(Owner):
         """Capture this lane too, as when it waits for an event of the capture."""
         self._lanes.append(lane)
         lane.capture, lane.direct = self, False
-        lane.device._keeper.capturing.add(lane)
 
     def _finish(self) -> None:
         lane = self._stream._lane
@@ -93,10 +95,14 @@ class Graph(Owner):
         else:
             resource = keeper.add(None, None, self._uses)
         resource.use_on(lane)
+        # What joined streams captured also runs on this one, so a consumer of these arrays must wait for it.
+        for used in self._uses:
+            if isinstance(used, Array):
+                used._resource.use_on(lane)
         self._own(keeper, resource)
 
     def _leave(self) -> None:
         for lane in self._lanes:
             lane.capture, lane.direct = None, True
         self._lanes.clear()
-        self._stream._lane.device._keeper.collect()
+        self._stream._lane.device._keeper.end_capture(self)

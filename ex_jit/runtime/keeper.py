@@ -17,22 +17,28 @@ _MANY_LANES = 32
 class Resource:
     """Something to release once its owner is gone and the work on its `lanes` is done.
 
-    Until then it keeps `holds` alive. An `exported` one may be in use by another library, on any stream.
+    Until then it keeps `holds` alive. An `untracked` one was also used on streams that are not among its
+    `lanes`. An `exported` one may be in use by another library, on any stream. Both wait for the device.
     """
 
-    __slots__ = ("exported", "handle", "holds", "lanes", "release")
+    __slots__ = ("exported", "handle", "holds", "lanes", "release", "untracked")
 
     def __init__(self, release: Callable[[Any], object] | None, handle: Any, holds: object = None) -> None:
         self.release = release
         self.handle = handle
         self.holds = holds
         self.lanes: set[Lane] = set()
-        self.exported = False
+        self.exported = self.untracked = False
 
     def use_on(self, lane: Lane) -> None:
         lanes = self.lanes
         if len(lanes) >= _MANY_LANES and lane not in lanes:
             lanes.difference_update([used for used in lanes.copy() if used.retired])
+            # Another library's stream is never retired, and remembering it keeps it from being destroyed.
+            foreign = [used for used in lanes.copy() if used.foreign is not None]
+            if len(foreign) >= _MANY_LANES:
+                self.untracked = True
+                lanes.difference_update(foreign)
         lanes.add(lane)
 
     def live_lanes(self) -> list[Lane]:
@@ -50,8 +56,9 @@ class Keeper:
         self._pinned: dict[int, object] = {}
         self._busy = threading.Lock()
         self._closed = False
-        # Lanes that are, or were last seen, in a capture.
-        self.capturing: set[Lane] = set()
+        self._graphs_in_capture: set[object] = set()
+        # Lanes that were last seen in another library's capture.
+        self._captured_by_others: set[Lane] = set()
 
     def add(self, release: Callable[[Any], object] | None, handle: Any, holds: object = None) -> Resource:
         resource = Resource(release, handle, holds)
@@ -72,24 +79,44 @@ class Keeper:
 
     def pin(self, lane: Lane, objects: Iterable[object]) -> None:
         """Keep what another library's graph uses until `close`: nothing says when that graph is gone."""
-        self.capturing.add(lane)
+        if lane.is_captured_by_others():
+            self._captured_by_others.add(lane)
         self._pinned.update((id(item), item) for item in objects)
 
+    def begin_capture(self, graph: object) -> None:
+        """Release nothing until `end_capture`."""
+        self._graphs_in_capture.add(graph)
+        # A release that another thread has begun could otherwise put its event or its free into the graph.
+        with self._busy:
+            pass
+
+    def end_capture(self, graph: object) -> None:
+        self._graphs_in_capture.discard(graph)
+        self.collect()
+
     def in_capture(self) -> bool:
-        for lane in self.capturing.copy():
-            if _quietly(lane.is_capturing):
+        if self._graphs_in_capture:
+            return True
+        for lane in self._captured_by_others.copy():
+            if _quietly(lane.is_captured_by_others):
                 return True
-            self.capturing.discard(lane)
-        return False
+            self._captured_by_others.discard(lane)
+        return self._driver.native_graphs and _pytorch_is_capturing()
+
+    def after_fork(self) -> None:
+        """The thread that was releasing may not exist in the child."""
+        self._busy = threading.Lock()
 
     def holds_host_memory(self) -> bool:
         return any(resource.holds is not None for resource in self._live.copy())
 
     def collect(self, thorough: bool = False) -> None:
         """Release what has become safe to release. Unless `thorough`, stop at the first that has not."""
-        if (self.capturing and self.in_capture()) or not self._busy.acquire(blocking=False):
+        if not (self._dropped or self._waiting) or not self._busy.acquire(blocking=False):
             return
         try:
+            if self.in_capture():
+                return
             self._retire_dropped()
             if self._waiting:
                 self._release_finished(thorough)
@@ -101,7 +128,7 @@ class Keeper:
         """With the device idle, release all in reverse order. Exported memory waits for its last user."""
         with self._busy:
             self._closed = True
-            self.capturing.clear()
+            self._captured_by_others.clear()
             while self._waiting:
                 self._destroy_events(self._waiting.pop()[1])
             for resource in reversed(self._live.copy()):
@@ -120,29 +147,27 @@ class Keeper:
 
     def _retire(self, resource: Resource) -> bool:
         """Release the resource or start waiting for it. Returns False if that must be tried again later."""
-        driver = self._driver
-        if not driver.asynchronous or not (resource.lanes or resource.exported):
+        driver, anywhere = self._driver, resource.exported or resource.untracked
+        if not driver.asynchronous or not (resource.lanes or anywhere):
             self._release(resource)
             return True
         lanes = resource.live_lanes()
         # The per-thread handle differs from thread to thread; the default stream waits for them all.
         streams = {DEFAULT_STREAM if lane.per_thread else lane.handle for lane in lanes}
-        in_order = streams and not resource.exported
+        in_order = streams and not anywhere
         is_memory = resource.holds is None and isinstance(resource.handle, Buffer)
         if in_order and is_memory and _quietly(driver.free_after, resource.handle, streams):
             del self._live[resource]
             return True
         if any(_quietly(driver.is_capturing, stream) for stream in streams):
             return False
-        if resource.exported or not self._wait_for(resource, streams):
-            if _framework_is_capturing():
-                return False
+        if anywhere or not self._wait_for(resource, streams):
             _quietly(driver.synchronize, None)
             self._release(resource)
         return True
 
     def _wait_for(self, resource: Resource, streams: set[int]) -> bool:
-        """Returns False if a stream refused, as one may that its library has destroyed."""
+        """Returns False if the driver refused an event."""
         events: list[Any] = []
         try:
             events.extend(self._driver.record(stream, False) for stream in streams)
@@ -191,10 +216,14 @@ def _quietly(call: Callable[..., Any], *arguments: Any) -> Any:
         return None
 
 
-def _framework_is_capturing() -> bool:
-    """Waiting for the whole device would break a PyTorch capture that ex-jit has had no part in."""
-    cuda = getattr(sys.modules.get("torch"), "cuda", None)
-    return bool(cuda is not None and cuda.is_initialized() and cuda.is_current_stream_capturing())
+def _pytorch_is_capturing() -> bool:
+    """Freeing, unloading or waiting would break even a capture that ex-jit has had no part in."""
+    if (torch := sys.modules.get("torch")) is None:
+        return False
+    try:
+        return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+    except (AttributeError, RuntimeError):  # it is still being imported, or its context is lost
+        return False
 
 
 class Owner:

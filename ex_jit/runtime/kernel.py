@@ -108,11 +108,13 @@ class Kernel(Swappable):
     def __reduce__(self) -> Any:
         return self._module.kernel, (self._name,)
 
-    def _check_and_launch(self, *args: Any, grid: Sizes, block: Sizes, **options: Any) -> None:
+    def _check_and_launch(self, /, *args: Any, grid: Any = None, block: Any = None, **options: Any) -> None:
         if unknown := options.keys() - DEFAULT_OPTIONS:
             raise TypeError(
                 f"A launch has no keyword {min(unknown)!r}. It has grid, block, {', '.join(DEFAULT_OPTIONS)}."
             )
+        if grid is None or block is None:
+            raise TypeError("A launch needs grid= and block=, as in kernel(x, y, n, grid=4, block=256).")
         shape = {"grid": grid, "block": block, **options}
         stream, device = shape.pop("stream", None), shape.pop("device", None)
         lane = lane_for(args, stream, device)

@@ -35,6 +35,9 @@ class Lane:
     def per_thread(self) -> bool:
         return self.foreign is not None and self.handle == PER_THREAD_STREAM
 
+    def retire(self) -> None:
+        self.retired, self.direct = True, False
+
     def is_capturing(self) -> bool:
         return self.capture is not None or self.is_captured_by_others()
 

@@ -67,7 +67,7 @@ def _name_of(spec: Any) -> str:
 
 def _find(name: str) -> Device:
     device_type, _, selector = name.strip().partition(":")
-    backend = find_backend(device_type)
+    backend = find_backend(device_type.lower())
     return open_device(backend, backend.resolve(selector))
 
 
@@ -79,6 +79,6 @@ def _default() -> Device:
     log.warn_once(
         "no GPU",
         f"There is no GPU, so kernels will run on the CPU device, which is slow. {explain_absence()} "
-        "EX_JIT_DEVICE=cuda makes a missing GPU an error.",
+        "That silences this warning, and EX_JIT_DEVICE=cuda makes it an error.",
     )
     return get_device("cpu")

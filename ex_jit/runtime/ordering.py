@@ -19,13 +19,23 @@ def order_behind_producers(lane: Lane, views: Sequence[View]) -> None:
 def submit(lane: Lane, work: Callable[[int], object], views: Sequence[View], code: object = None) -> None:
     """Queue `work(stream)`, which uses these arrays and this loaded code."""
     order_behind_producers(lane, views)
-    if lane.submit(work, [code, *(view.owner for view in views)]):
+    kept = [view for view in views if not _is_left_to_pytorch(view, lane)]
+    if lane.submit(work, [code, *_memory_owners(kept)]):
         return
     borrowed = [view for view in views if _needs_holding(view, lane)]
     if borrowed:
         for producer in {view.producer for view in borrowed if view.lends_stream and view.producer}:
             producer.wait_for(lane)
-        lane.device._keeper.hold([view.owner for view in borrowed], lane)
+        lane.device._keeper.hold(_memory_owners(borrowed), lane)
+
+
+def _memory_owners(views: Sequence[View]) -> list[object]:
+    return [owner for view in views for owner in (view.owner, view.storage)]
+
+
+def _is_left_to_pytorch(view: View, lane: Lane) -> bool:
+    """Its graphs own their tensors' memory and reuse it, which holding the tensors would prevent."""
+    return view.storage is not None and view.producer is lane and lane.capture is None
 
 
 def _needs_holding(view: View, lane: Lane) -> bool:

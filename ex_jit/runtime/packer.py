@@ -11,7 +11,7 @@ from ex_jit.runtime import pointers, values
 from ex_jit.runtime.lane import Lane
 from ex_jit.runtime.values import Mismatch
 from ex_jit.runtime.view import Unchecked, View
-from ex_jit.runtime.views import try_view
+from ex_jit.runtime.views import advice_for, try_view
 
 _NULL = bytes(8)
 
@@ -32,10 +32,7 @@ class Packer:
         """Each argument's bytes, and the arrays among them by position. Host arrays' addresses are left 0."""
         parameters = self.signature.parameters
         if len(args) != len(parameters):
-            missing = f"; {parameters[len(args)]} is missing" if len(args) < len(parameters) else ""
-            raise ArgumentError(
-                f"{self.signature} takes {len(parameters)} arguments, but got {len(args)}{missing}."
-            )
+            raise self._miscount(args)
         pieces, views = [_NULL] * len(args), {}
         for index, value in enumerate(args):
             rule = self.rules[index]
@@ -58,6 +55,16 @@ class Packer:
         rule = self.rules[index]
         return rule is not None and not rule.const and not view.readonly
 
+    def _miscount(self, args: Sequence[Any]) -> ArgumentError:
+        parameters, hint = self.signature.parameters, ""
+        if len(args) == 1 and isinstance(args[0], tuple | list) and len(args[0]) == len(parameters):
+            hint = f". Pass them one by one, not as a {type(args[0]).__name__}"
+        elif len(args) < len(parameters):
+            hint = f"; {parameters[len(args)]} is missing"
+        return ArgumentError(
+            f"{self.signature} takes {len(parameters)} arguments, but got {len(args)}{hint}."
+        )
+
 
 def address_bytes(address: int) -> bytes:
     return address.to_bytes(8, "little")
@@ -69,7 +76,10 @@ def _check_pointer(rule: pointers.PointerRule, value: Any, lane: Lane, opaque: b
         given = value._value if isinstance(value, Unchecked) else value
         if given is None:
             return None
-        raise Mismatch(f"expected an array or None, got {values.describe(given)}. {_advice(given)}")
+        advice = advice_for(
+            given, "Check the order of the arguments; a bare address goes in ex_jit.unchecked()"
+        )
+        raise Mismatch(f"expected an array or None, got {values.describe(given)}. {advice}")
     if isinstance(value, (Unchecked, View)):
         if view.dtype.hasobject:
             raise Mismatch("an array of Python objects cannot be given to a kernel. Use numbers")
@@ -78,11 +88,3 @@ def _check_pointer(rule: pointers.PointerRule, value: Any, lane: Lane, opaque: b
     else:
         rule.check(view)
     return view
-
-
-def _advice(value: Any) -> str:
-    if isinstance(value, list | tuple):
-        return "Make one with np.array() or device.array()"
-    if type(value).__name__.endswith("Tracer"):
-        return "A traced array has no memory: launch outside jax.jit, or through jax.pure_callback"
-    return "Check the order of the arguments; a bare address goes in ex_jit.unchecked()"

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ex_jit.backends import cuda
 from ex_jit.backends.discovery import find_backend
 from ex_jit.errors import ArgumentError
 from ex_jit.runtime import dlpack, dtypes
@@ -12,6 +13,8 @@ from ex_jit.runtime.frameworks import framework_of
 from ex_jit.runtime.lane import LEGACY_STREAM, Lane
 from ex_jit.runtime.lookup import get_device, open_device
 from ex_jit.runtime.view import View
+
+_REFUSALS = (BufferError, RuntimeError, TypeError, ValueError)
 
 
 def place(array: Any) -> tuple[Device | None, Lane | None]:
@@ -31,20 +34,19 @@ def view(array: Any, lane: Lane | None) -> View | None:
     if _has_dlpack(array):
         try:
             return _dlpack_view(array, lane)
-        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        except _REFUSALS as error:
             # DLPack has no structured dtypes, which the other protocol does have.
             if _cuda_interface(array) is None:
-                raise ArgumentError(
-                    f"The {type(array).__name__} refused to share its memory: {error}"
-                ) from error
+                raise _refused(array, error) from error
     interface = _cuda_interface(array)
     return None if interface is None else _interface_view(array, interface, lane)
 
 
-def device_of_stream(stream: Any) -> Device | None:
-    """PyTorch's and CuPy's streams know their GPU."""
-    index = getattr(stream, "device_index", getattr(stream, "device_id", None))
-    return get_device(f"cuda:{index}") if isinstance(index, int) and index >= 0 else None
+def _refused(array: Any, error: Exception) -> ArgumentError:
+    return ArgumentError(
+        f"The {type(array).__name__} refused to share its memory ({str(error).rstrip('.')}). "
+        "Pass a live array of plain numbers that lies on one device."
+    )
 
 
 def _has_dlpack(array: Any) -> bool:
@@ -52,7 +54,10 @@ def _has_dlpack(array: Any) -> bool:
 
 
 def _dlpack_home(array: Any) -> Device | None:
-    kind, index = array.__dlpack_device__()
+    try:
+        kind, index = array.__dlpack_device__()
+    except _REFUSALS as error:
+        raise _refused(array, error) from error
     if kind in (dlpack.CPU, dlpack.CUDA_HOST):
         return None
     if kind in (dlpack.CUDA, dlpack.CUDA_MANAGED):
@@ -70,9 +75,10 @@ def _dlpack_view(array: Any, lane: Lane | None) -> View:
             lane = device._default_lane
         stream = dlpack.NO_ORDERING if lane.is_capturing() else lane.handle or LEGACY_STREAM
     found = dlpack.read(array, stream)
-    found.device = device
     # JAX arrays are immutable, but the DLPack version that JAX speaks cannot say so.
-    found.readonly |= type(array).__module__.startswith("jax")
+    immutable = type(array).__module__.startswith("jax")
+    found.device, found.must_ask_again = device, not immutable
+    found.readonly |= immutable
     return found
 
 
@@ -86,7 +92,7 @@ def _interface_home(interface: dict[str, Any]) -> Device | None:
     if not address:
         return None
     backend = find_backend("cuda")
-    selector = backend.device_of(address) if backend.devices() else None
+    selector = cuda.device_of(address) if backend.devices() else None
     if selector is None:
         raise ArgumentError(
             f"__cuda_array_interface__ gives the address {address:#x}, which is on no GPU of this process. "

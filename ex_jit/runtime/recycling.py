@@ -4,6 +4,7 @@ Memory that only one stream has used can be handed out again at once for later w
 wait gives the spares back to the driver.
 """
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -36,8 +37,9 @@ class Shelf:
 
     def take_back(self, array: Array) -> bool:
         resource = array._resource
-        has_room = self.open and len(self.spares) < _MOST_SPARES
-        if has_room and self._lane.direct and len(resource.lanes) == 1 and not resource.exported:
+        reusable = self._lane.direct and len(resource.lanes) == 1 and not resource.exported
+        # `open` comes last, so that no call lets another thread close the shelf before the append.
+        if reusable and len(self.spares) < _MOST_SPARES and self.open:
             self.spares.append((array._buffer, resource, array._admitted))
             return True
         return False
@@ -68,8 +70,9 @@ class Recycler:
             shelves, self._shelves, self._shelf_bytes = self._shelves, {}, 0
             for shelf in list(shelves.values()):
                 shelf.open = False
-                while shelf.spares:
-                    self._device._keeper.drop(shelf.spares.pop()[1])
+                with suppress(IndexError):  # another thread may take the last one
+                    while shelf.spares:
+                        self._device._keeper.drop(shelf.spares.pop()[1])
 
     def _allocate_anew(self, shape: tuple[int, ...], dtype: np.dtype[Any], lane: Lane) -> Array:
         array = self._device._allocate(shape, dtype, "device", lane)

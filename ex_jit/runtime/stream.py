@@ -101,3 +101,9 @@ def foreign_handle(stream: Any) -> int:
             "or an object whose __cuda_stream__() returns (0, handle)."
         )
     return int(handle)
+
+
+def gpu_of_stream(stream: Any) -> int | None:
+    """PyTorch's and CuPy's streams know the index of their GPU."""
+    index = getattr(stream, "device_index", getattr(stream, "device_id", None))
+    return index if isinstance(index, int) and index >= 0 else None

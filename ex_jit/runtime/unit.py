@@ -31,7 +31,11 @@ class Code(Owner):
         self._own(device._keeper, device._keeper.add(type(self.loaded).unload, self.loaded))
 
     def use_on(self, lane: Lane) -> None:
-        self._resource.use_on(lane)
+        # Code outlives streams, and the driver may crash on one that another library has since destroyed.
+        if lane.foreign is None:
+            self._resource.use_on(lane)
+        else:
+            self._resource.untracked = True
 
 
 class LoadedKernel:
@@ -112,13 +116,14 @@ class Unit:
             return [program for _, _, program in self._builds.values()]
 
     def rebuilt(self) -> "Unit":
-        """A unit of today's source, built and loaded wherever this is; or this, if nothing changed."""
+        """A unit of today's source, built and loaded wherever this is. Unchanged code stays loaded."""
         with self._lock:
-            builds, devices = list(self._builds.values()), list(self._code)
+            builds, code = list(self._builds.values()), dict(self._code)
         fresh = Unit(self._source, self._instantiation)
-        if [fresh.program(compiler, hardware) for compiler, hardware, _ in builds] == self.programs():
-            return self
-        for device in devices:
+        programs = [fresh.program(compiler, hardware) for compiler, hardware, _ in builds]
+        if programs == [program for _, _, program in builds]:
+            fresh._code = dict(code)
+        for device in code:
             if not device._closed:
                 fresh.code(device)
         return fresh

@@ -15,7 +15,8 @@ class View:
 
     `device` is None for host memory and for a bare address. `producer` is the stream on which the array's
     own library works on it, if that is known and ex-jit must order itself behind it; with `lends_stream`,
-    that stream must in turn wait for ex-jit.
+    that stream must in turn wait for ex-jit. With `must_ask_again`, the library did the ordering itself, for
+    one use. `storage` is a PyTorch tensor's, which keeps the memory if the tensor is given other `data`.
     """
 
     __slots__ = (
@@ -24,10 +25,12 @@ class View:
         "device",
         "dtype",
         "lends_stream",
+        "must_ask_again",
         "owner",
         "producer",
         "readonly",
         "shape",
+        "storage",
     )
 
     def __init__(
@@ -48,7 +51,8 @@ class View:
         self.device = device
         self.owner = owner
         self.producer: Lane | None = None
-        self.lends_stream = False
+        self.lends_stream = self.must_ask_again = False
+        self.storage: object = None
 
     @classmethod
     def at(cls, address: int, shape: tuple[int, ...], dtype: Any) -> "View":

@@ -12,10 +12,8 @@ from ex_jit.runtime.array import Array
 from ex_jit.runtime.device import Device
 from ex_jit.runtime.lane import Lane
 from ex_jit.runtime.lookup import get_device
-from ex_jit.runtime.stream import Stream
+from ex_jit.runtime.stream import Stream, gpu_of_stream
 from ex_jit.runtime.view import Unchecked, View
-
-__all__ = ["View", "as_kind_of", "lane_for", "new_array", "stream_for", "try_view", "unchecked", "view_of"]
 
 _BYTE = np.dtype(np.uint8)
 _NEVER_ON_A_DEVICE = (
@@ -68,10 +66,8 @@ def lane_for(arrays: Iterable[Any], stream: Any = None, device: Any = None) -> L
         framework_lane = framework_lane or lane
     if stream is None and framework_lane is not None:
         return framework_lane
-    if chosen is None and stream is not None:
-        from ex_jit.runtime import producers
-
-        chosen = producers.device_of_stream(stream)
+    if chosen is None and (gpu := gpu_of_stream(stream)) is not None:
+        chosen = get_device(f"cuda:{gpu}")
     return (chosen or get_device())._lane_of(stream)
 
 
@@ -103,11 +99,17 @@ def try_view(array: Any, lane: Lane | None) -> View | None:
 def view_of(array: Any, stream: Stream) -> View:
     view = try_view(array, stream._lane)
     if view is None:
-        raise ArgumentError(
-            f"Expected an array, got {type(array).__name__}. "
-            "Pass an ex_jit.Array, or a NumPy, PyTorch, CuPy or other DLPack array."
-        )
+        advice = advice_for(array, "Pass an ex_jit.Array, or a NumPy, PyTorch, CuPy or other DLPack array")
+        raise ArgumentError(f"Expected an array, got {type(array).__name__}. {advice}.")
     return view
+
+
+def advice_for(no_array: Any, otherwise: str) -> str:
+    if isinstance(no_array, list | tuple):
+        return "Make one with np.array() or device.array()"
+    if type(no_array).__name__.endswith("Tracer"):
+        return "A traced array has no memory: launch outside jax.jit, or through jax.pure_callback"
+    return otherwise
 
 
 def new_array(like: Any, shape: tuple[int, ...], dtype: str | np.dtype[Any], stream: Stream) -> Any:

@@ -72,14 +72,17 @@ class Watcher:
                 if entry not in self._pending:
                     continue
                 self._pending.remove(entry)
-            run_callback(*entry)
+            # Even SystemExit must not end this thread, or those who await later events would hang.
+            run_callback(*entry, caught=BaseException)
         return bool(finished)
 
 
-def run_callback(event: "Event", callback: Callable[["Event"], object]) -> None:
+def run_callback(
+    event: "Event", callback: Callable[["Event"], object], caught: type[BaseException] = Exception
+) -> None:
     try:
         callback(event)
-    except Exception:
+    except caught:
         import traceback
 
         try:

@@ -71,6 +71,9 @@ class Tensor:
 
     is_neg = is_conj
 
+    def untyped_storage(self):
+        return self.array
+
 
 def install_torch(monkeypatch):
     """Set `current` on the result to change the current stream's handle."""
@@ -92,9 +95,18 @@ class CupyArray:
         self.data = SimpleNamespace(ptr=array.ptr, device_id=self.device.id)
 
 
+@dataclass
+class CupyStream:
+    __module__ = "cupy.cuda.stream"
+
+    ptr: int
+    device_id: int = -1
+
+
 def install_cupy(monkeypatch):
+    """Set `current` on the result to a handle, or `stream` to an object."""
     cupy = ModuleType("cupy")
-    cupy.ndarray, cupy.current = CupyArray, 0
-    cupy.cuda = SimpleNamespace(get_current_stream=lambda index: SimpleNamespace(ptr=cupy.current))
+    cupy.ndarray, cupy.current, cupy.stream = CupyArray, 0, None
+    cupy.cuda = SimpleNamespace(get_current_stream=lambda index: cupy.stream or CupyStream(cupy.current))
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     return cupy

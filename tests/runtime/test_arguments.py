@@ -65,7 +65,7 @@ BAD_VALUES = [
     ("i32", np.float32(3), "expected an integer"),
     ("i32", None, "expected an integer"),
     ("i32", np.ones(1, "i4"), "expected an integer"),
-    ("i32", np.timedelta64(1), "expected an integer"),
+    ("i32", np.timedelta64(1, "s"), "expected an integer"),
     ("u32", -1, "0 to 4294967295"),
     ("u64", 2**64, "outside"),
     ("mode", 256, "0 to 255"),
@@ -75,7 +75,7 @@ BAD_VALUES = [
     ("f32", "1.0", "real number"),
     ("f32", 1j, "real number"),
     ("f32", np.complex64(1), "real number"),
-    ("f32", np.timedelta64(1), "real number"),
+    ("f32", np.timedelta64(1, "s"), "real number"),
     ("f64", 10**400, "too large"),
     ("float3", (1, 2), "3 numbers"),
     ("int4", (1, 2, 3, 4.0), "expected an integer"),
@@ -88,11 +88,11 @@ GOOD_VALUE = {name: value for name, value, _ in VALUES} | {"pair": bytes(16)}
 
 
 def test_values_arrive_as_the_declared_type(device):
-    module = kernel("saxpy")._module
+    echoes = {name: kernel(f"echo_{name}") for name, _, _ in VALUES}
     for name, value, expected in VALUES:
         for _ in range(4):
             out = device.zeros(len(expected), np.uint8)
-            module.kernel(f"echo_{name}")(0, value, out, **ONE)
+            echoes[name](0, value, out, **ONE)
             assert out.numpy().tobytes() == expected, (name, value)
 
 

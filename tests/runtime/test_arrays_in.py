@@ -1,6 +1,8 @@
 """Other libraries' arrays as arguments. The stand-in runs only what is waited for, so order shows."""
 
+import gc
 import weakref
+from contextlib import nullcontext
 from unittest import mock
 
 import numpy as np
@@ -52,6 +54,16 @@ def test_another_stream_waits_for_the_frameworks_and_keeps_the_array(gpu0, x, fr
             assert alive() is not None
         assert x.numpy(stream=ours).tolist() == [2 * turn] * 4
         assert alive() is None
+
+
+def test_bound_launch_waits_for_a_stream_that_has_since_become_current(gpu0, x, framework):
+    (library, wrap), theirs, ours = framework, gpu0.stream(), gpu0.stream()
+    library.current = handle_of(ours)
+    double = kernel("saxpy").bind(2.0, wrap(x), None, wrap(x), 4, stream=ours, **FOUR)
+    library.current = handle_of(theirs)
+    kernel("add")(wrap(x), 3.0, **FOUR)
+    double()
+    assert x.numpy(stream=ours).tolist() == [6] * 4
 
 
 def test_frameworks_take_the_fast_path_and_are_still_checked(gpu0, x, framework):
@@ -154,3 +166,77 @@ def test_foreign_streams_by_handle_and_by_protocol(gpu0, x, raw_stream):
     for turn, stream in enumerate([raw_stream] * 4 + [Foreign()] * 3, start=1):
         add(x, 1.0, stream=stream, **FOUR)
         assert x.numpy(stream=raw_stream).tolist() == [turn] * 4
+
+
+def test_bound_launch_asks_a_dlpack_producer_to_order_each_time(gpu0, x):
+    add, theirs, ours = kernel("add"), gpu0.stream(), gpu0.stream()
+    double = kernel("saxpy").bind(2.0, DlpackArray(x), None, x, 4, stream=ours, **FOUR)
+    add(x, 3.0, stream=theirs, **FOUR)
+    double()
+    assert x.numpy(stream=ours).tolist() == [6] * 4
+
+
+def test_dlpack_producer_that_cannot_name_its_device_is_refused(x):
+    array = DlpackArray(x)
+    array.__dlpack_device__ = mock.Mock(side_effect=BufferError("it is sharded."))
+    with pytest.raises(ex_jit.ArgumentError, match=r"refused to share its memory \(it is sharded\)"):
+        kernel("add")(array, 1.0, **FOUR)
+
+
+@pytest.mark.parametrize("holder", ["queued work", "bound launch", "graph"])
+def test_tensors_memory_is_kept_though_it_is_given_other_data(gpu0, standin, monkeypatch, holder):
+    producers.install_torch(monkeypatch)
+    add, stream, tensor = kernel("add"), gpu0.stream(), producers.Tensor(gpu0.zeros(4, "f4"))
+    memory = weakref.ref(tensor.array)
+    with standin.gate(stream):
+        if holder == "bound launch":
+            kept = add.bind(tensor, 1.0, **FOUR)
+        else:
+            with stream.capture() if holder == "graph" else nullcontext() as kept:
+                add(tensor, 1.0, stream=stream, **FOUR)
+        tensor.array = None
+        assert memory() is not None
+    del kept
+    gpu0.synchronize()
+    assert memory() is None
+
+
+def short_lived_cupy_stream(device):
+    stream = producers.CupyStream(device._driver.create_stream())
+    weakref.finalize(stream, device._driver.destroy_stream, stream.ptr)
+    return stream
+
+
+def test_cupys_streams_are_kept_while_needed_but_do_not_pile_up(gpu0, standin, monkeypatch):
+    cupy, saxpy = producers.install_cupy(monkeypatch), kernel("saxpy")
+    ones, total = gpu0.array(np.ones(4, "f4")), gpu0.zeros(4, "f4")
+    before = standin.handles()["Stream"]
+    for _ in range(150):
+        cupy.stream = short_lived_cupy_stream(gpu0)
+        saxpy(0.0, producers.CupyArray(ones), None, total, 4, **FOUR)
+    assert len(total._resource.lanes) < 40
+    cupy.stream = None
+    del saxpy, total
+    gc.collect()
+    gpu0.synchronize()
+    gc.collect()
+    assert standin.handles()["Stream"] == before
+
+
+def test_work_on_a_forgotten_stream_is_still_waited_for(gpu0):
+    add, idle, x = kernel("add"), kernel("at_f32"), gpu0.zeros(4, "f4", "pinned")
+    add(x, 1.0, stream=short_lived_cupy_stream(gpu0), **FOUR)
+    for _ in range(40):
+        idle(x, stream=short_lived_cupy_stream(gpu0), **FOUR)
+    assert np.from_dlpack(x).tolist() == [1] * 4
+
+
+def test_code_outlives_a_stream_given_by_its_handle(gpu0, standin):
+    add, handle, x = kernel("add"), gpu0._driver.create_stream(), gpu0.zeros(4, "f4")
+    for _ in range(4):
+        add(ex_jit.unchecked(x.ptr), 1.0, stream=handle, device=gpu0, **FOUR)
+    gpu0._driver.destroy_stream(handle)
+    del add
+    gc.collect()
+    assert x.numpy().tolist() == [4] * 4
+    assert standin.calls["cuModuleUnload"] >= 1

@@ -1,11 +1,14 @@
 """Graphs beyond the shared device suite: several streams, misuse, and other libraries' captures."""
 
 import gc
+import weakref
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import ex_jit
+from tests.runtime import producers
 from tests.runtime.kernels import kernel
 
 FOUR = {"grid": 1, "block": 4}
@@ -65,6 +68,26 @@ def test_what_cannot_be_captured_raises_and_spoils_nothing(device):
     assert x.numpy().tolist() == [1] * 4
 
 
+def test_a_failed_capture_cannot_be_resumed(device):
+    add, stream, x = kernel("add"), device.stream(), device.zeros(4, "f4")
+    graph = stream.capture()
+    with pytest.raises(KeyError), graph:
+        add(x, 1.0, stream=stream, **FOUR)
+        raise KeyError
+    with pytest.raises(ex_jit.DeviceError, match="only once"):
+        graph.__enter__()
+
+
+def test_a_consumer_waits_for_what_a_joined_stream_captured(gpu0):
+    first, second, x = gpu0.stream(), gpu0.stream(), gpu0.zeros(4, "f4", "pinned")
+    with first.capture() as graph:
+        second.wait(first.record())
+        kernel("add")(x, 1.0, stream=second, **FOUR)
+        first.wait(second.record())
+    graph.launch()
+    assert np.from_dlpack(x).tolist() == [1] * 4
+
+
 def test_nothing_is_freed_during_a_capture(gpu0, standin):
     add, stream, x = kernel("add"), gpu0.stream(), gpu0.zeros(4, "f4")
     add(x, 1.0, **FOUR)
@@ -94,3 +117,30 @@ def test_another_librarys_graph_keeps_what_it_captured(gpu0, raw_stream, standin
     driver.launch_graph(graph, raw_stream)
     assert out.numpy().tolist() == [2] * 4
     driver.destroy_graph(graph)
+
+
+def test_nothing_is_released_during_a_pytorch_capture_that_launches_none_of_ours(gpu0, standin, monkeypatch):
+    add, x = kernel("add"), gpu0.zeros(4, "f4", "pinned")
+    add.load(gpu0)
+    before, torch = standin.handles(), producers.install_torch(monkeypatch)
+    torch.cuda = SimpleNamespace(is_initialized=lambda: True, is_current_stream_capturing=lambda: True)
+    del add, x
+    gc.collect()
+    with pytest.raises(ex_jit.DeviceError, match="captured"):
+        gpu0.synchronize()
+    assert standin.handles() == before
+    torch.cuda.is_current_stream_capturing = lambda: False
+    gpu0.synchronize()
+    assert (before - standin.handles()).total() >= 2
+
+
+def test_pytorchs_graph_is_left_to_keep_its_own_tensors(gpu0, raw_stream, monkeypatch):
+    producers.install_torch(monkeypatch).current = raw_stream
+    add, x = kernel("add"), gpu0.zeros(4, "f4")
+    tensor = producers.Tensor(x)
+    alive = weakref.ref(tensor)
+    gpu0._driver.begin_capture(raw_stream)
+    add(tensor, 1.0, **FOUR)
+    gpu0._driver.destroy_graph(gpu0._driver.end_capture(raw_stream))
+    del tensor
+    assert alive() is None

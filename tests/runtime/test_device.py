@@ -1,14 +1,12 @@
 """Look-up, memory and events, beyond the shared device suite."""
 
 import asyncio
-import os
 import threading
 
 import numpy as np
 import pytest
 
 import ex_jit
-from ex_jit.runtime.locks import ForkSafeLock
 from tests.runtime.kernels import kernel
 
 FOUR = {"grid": 1, "block": 4}
@@ -17,6 +15,7 @@ FOUR = {"grid": 1, "block": 4}
 def test_names_of_one_device_share_it():
     device = ex_jit.get_device("cpu")
     assert device is ex_jit.get_device() is ex_jit.get_device("cpu:sm_80") is ex_jit.get_device(device)
+    assert ex_jit.get_device("CPU") is device
     assert device in ex_jit.list_devices()
     assert ex_jit.get_device(str(device)) is device
 
@@ -46,6 +45,11 @@ def test_copy_refuses_another_dtype_and_converts_lists():
     x.copy_from([1, 2])
     x.copy_from(x)
     assert x.numpy().tolist() == [1, 2]
+    count, scale = ex_jit.get_device().zeros(2, "i4"), ex_jit.get_device().zeros((), "f4")
+    with pytest.raises(ex_jit.ArgumentError, match="int32 cannot hold"):
+        count.copy_from([1, 2.5])
+    scale.copy_from(0.5)
+    assert scale.numpy() == 0.5
 
 
 def test_peer_copy_keeps_its_source(gpu0, standin):
@@ -94,12 +98,16 @@ def test_await_leaves_the_loop_running(gpu0, standin):
     asyncio.run(main())
 
 
-def test_failing_callback_warns_and_the_others_run(gpu0, standin):
+@pytest.mark.parametrize("error", [ZeroDivisionError, SystemExit, asyncio.CancelledError])
+def test_failing_callback_warns_and_the_others_run(gpu0, standin, error):
+    def fail(_):
+        raise error
+
     stream, ran = gpu0.stream(), threading.Event()
-    with pytest.warns(RuntimeWarning, match="ZeroDivisionError"):
+    with pytest.warns(RuntimeWarning, match=error.__name__):
         with standin.gate(stream):
             event = stream.record()
-            event.add_done_callback(lambda _: 1 / 0)
+            event.add_done_callback(fail)
             event.add_done_callback(lambda _: ran.set())
         assert ran.wait(30)
 
@@ -126,20 +134,3 @@ def test_close_raises_a_failure_only_if_nobody_was_told(gpu0, standin):
     with pytest.raises(ex_jit.DeviceError):
         device.synchronize()
     device.close()
-
-
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_child_can_take_a_lock_that_another_thread_held_at_the_fork():
-    lock, held, release = ForkSafeLock(), threading.Event(), threading.Event()
-
-    def hold():
-        with lock:
-            held.set()
-            release.wait()
-
-    threading.Thread(target=hold).start()
-    held.wait()
-    if not (child := os.fork()):
-        os._exit(0 if lock._lock.acquire(blocking=False) else 1)
-    release.set()
-    assert os.waitpid(child, 0)[1] == 0

@@ -12,6 +12,7 @@ import pytest
 import ex_jit
 from ex_jit.runtime import kernel as kernel_module
 from tests.runtime.kernels import kernel
+from tests.runtime.producers import CupyStream
 
 
 @pytest.fixture
@@ -71,17 +72,23 @@ def test_warm_kernel_still_counts_arguments():
             add(*args, grid=1, block=1)
     with pytest.raises(TypeError, match="shared_mem"):
         add(x, 1.0, grid=1, block=1, shared_mem=0)
+    with pytest.raises(TypeError, match="needs grid= and block="):
+        add((1,), (1,), (x, 1.0))
+    with pytest.raises(TypeError, match="needs grid= and block="):
+        add(x, 1.0, grid=1)
+    with pytest.raises(ex_jit.ArgumentError, match="one by one, not as a tuple"):
+        add((x, 1.0), grid=1, block=1)
     add(x, 1.0, grid=0, block=1)
     assert x.numpy().tolist() == [4]
 
 
 def test_warm_kernel_refuses_mixed_devices_and_read_only_arrays():
-    first, second = ex_jit.get_device("cpu"), ex_jit.get_device("cpu:sm_70")
+    first, second = ex_jit.get_device("cpu"), ex_jit.get_device("cpu:sm_75")
     x, other = first.zeros(1, "f4"), second.zeros(1, "f4")
     saxpy = warmed("saxpy", 1.0, x, x, x, 1, grid=1, block=1)
-    with pytest.raises(ex_jit.ArgumentError, match="cpu:sm_70"):
+    with pytest.raises(ex_jit.ArgumentError, match="cpu:sm_75"):
         saxpy(1.0, x, other, x, 1, grid=1, block=1)
-    with pytest.raises(ex_jit.ArgumentError, match="cpu:sm_70"):
+    with pytest.raises(ex_jit.ArgumentError, match="cpu:sm_75"):
         saxpy(1.0, x, x, x, 1, grid=1, block=1, stream=second.stream())
     frozen = first.map_host(np.frombuffer(bytes(4), "f4"))
     saxpy(1.0, frozen, frozen, x, 1, grid=1, block=1)
@@ -98,6 +105,18 @@ def test_call_with_no_array_follows_the_default_device(standin):
     ex_jit.configure(device="cpu")
     at(None, grid=1, block=1)
     assert len(standin.launches) == launched == 7
+
+
+def test_default_streams_of_two_gpus_are_told_apart(standin):
+    ex_jit.configure(device="cuda:0")
+    first, second = CupyStream(0, device_id=0), CupyStream(0, device_id=1)
+    x, y = (ex_jit.get_device(name).zeros(1, "f4") for name in ("cuda:0", "cuda:1"))
+    add = warmed("add", ex_jit.unchecked(x.ptr), 1.0, grid=1, block=1, stream=first)
+    add(ex_jit.unchecked(y.ptr), 1.0, grid=1, block=1, stream=second)
+    add = warmed("add", x, 1.0, grid=1, block=1, stream=first)
+    with pytest.raises(ex_jit.ArgumentError, match="belongs to cuda:1"):
+        add(x, 1.0, grid=1, block=1, stream=second)
+    assert (x.numpy()[0], y.numpy()[0]) == (8, 1)
 
 
 def test_warm_kernel_keeps_no_array_or_stream_alive(standin):

@@ -121,9 +121,9 @@ def test_every_device_runs_the_same_code_until_a_reload(tmp_path):
     constant = module.kernel("constant")
     assert result_of(constant) == 1
     write_constant(tmp_path / "k.cu", 2)
-    assert result_of(constant, device="cpu:sm_70") == 1
+    assert result_of(constant, device="cpu:sm_75") == 1
     module.reload()
-    assert (result_of(constant), result_of(constant, device="cpu:sm_70")) == (2, 2)
+    assert (result_of(constant), result_of(constant, device="cpu:sm_75")) == (2, 2)
 
 
 def test_reload_that_loses_a_kernel_keeps_the_old_code(tmp_path):
@@ -161,3 +161,16 @@ def test_kernels_are_pickled_by_their_source():
     assert result_of(pickle.loads(pickle.dumps(count))) == 11
     with pytest.raises(TypeError, match="cannot be copied or pickled"):
         pickle.dumps(ex_jit.get_device().zeros(1, "f4"))
+
+
+def test_reload_takes_up_an_edit_that_changes_no_program_built_so_far(tmp_path):
+    source = (
+        "__device__ int n; __global__ void constant(int* out) { *out = ++n + (__CUDA_ARCH__ < 800) * 10; }"
+    )
+    (tmp_path / "k.cu").write_text(source)
+    module = ex_jit.Module(tmp_path / "k.cu")
+    constant = module.kernel("constant")
+    assert result_of(constant) == 1
+    (tmp_path / "k.cu").write_text(source.replace("10", "20"))
+    module.reload()
+    assert (result_of(constant), result_of(constant, device="cpu:sm_75")) == (2, 21)

@@ -64,6 +64,13 @@ def test_quick_check_passes_only_tensors_like_its_sample(torch):
             address_of(other)
 
 
+@pytest.mark.parametrize("wrap", [lambda tensor: tensor, ex_jit.unchecked], ids=["checked", "unchecked"])
+def test_quick_check_refuses_a_negated_view(torch, wrap):
+    address_of = frameworks.TORCH.checker(wrap(torch.zeros(1)), 4)
+    with pytest.raises(LookupError):
+        address_of(wrap(torch.ones(1, dtype=torch.complex64).conj().imag))
+
+
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float8_e4m3fn", "bool"])
 def test_from_dlpack_shares_memory_and_keeps_it(torch, dtype):
     array = ex_jit.get_device().zeros((2, 2), getattr(torch, dtype))
