@@ -1,4 +1,4 @@
-"""Memory for an operator's results and scratch."""
+"""Asks the right allocator, the runtime's or a framework's, for an operator's results and scratch."""
 
 import itertools
 import math

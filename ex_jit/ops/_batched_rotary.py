@@ -103,9 +103,8 @@ class BatchedRotary(Operator):
 
         (kernel,) = self.variants[query.dtype, table.dtype]
         pairs, tuning = rot_dim // 2, self.tuning
-        columns = ceil_div(pairs, tuning.vec_size // query.itemsize) * ceil_div(
-            heads, tuning.items_per_thread
-        )
+        chunks = ceil_div(pairs, tuning.vec_size // query.itemsize)
+        columns = chunks * ceil_div(heads, tuning.items_per_thread)
         grid, block, tiles_per_row = tile_rows(tokens, columns, tuning.threads_per_block)
 
         def launch(stream: Stream, query: Any, key: Any, positions: Any, offsets: Any, table: Any) -> None:

@@ -71,13 +71,7 @@ class GdnChunkFwd(Operator):
         for dtype in HALF:
             solve = solve_module.kernel("gdn_solve_chunks", CPP_TYPES[dtype], chunk, _solver_bytes(chunk))
             for key_size in HEAD_SIZES:
-                constants = (
-                    key_size,
-                    chunk,
-                    threads,
-                    stages,
-                    stages * _stage_bytes(chunk, key_size),
-                )
+                constants = key_size, chunk, threads, stages, stages * _stage_bytes(chunk, key_size)
                 scan = scan_module.kernel("gdn_scan_chunks", CPP_TYPES[dtype], *constants)
                 variants[dtype, key_size] = [solve, scan]
         self.variants = variants

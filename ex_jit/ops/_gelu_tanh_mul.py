@@ -59,17 +59,9 @@ class GeluTanhMul(Operator):
 
         def launch(stream: Stream, out: Any, x: Any) -> None:
             kernel(
-                out,
-                x,
-                tokens,
-                width,
-                out_stride,
-                x_stride,
-                tiles_per_row,
-                grid=grid,
-                block=block,
-                stream=stream,
-            )
+                out, x, tokens, width, out_stride, x_stride, tiles_per_row,
+                grid=grid, block=block, stream=stream,
+            )  # fmt: skip
 
         return Plan(launch, dims=(tokens, width))
 

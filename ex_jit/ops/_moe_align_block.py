@@ -116,8 +116,9 @@ def least_capacity(count: int, experts: int, block_size: int) -> int:
 
 
 def _check_options(experts: Any, block_size: Any) -> tuple[int, int]:
-    return integer("num_experts", experts, 1, MOST_EXPERTS), integer(
-        "block_size", block_size, 1, _LARGEST_BLOCK_SIZE
+    return (
+        integer("num_experts", experts, 1, MOST_EXPERTS),
+        integer("block_size", block_size, 1, _LARGEST_BLOCK_SIZE),
     )
 
 

@@ -124,7 +124,7 @@ def test_a_kept_plan_serves_only_the_call_that_it_was_checked_for(device):
         assert_routed(routed(ops.moe_topk_softmax(logits, 1)), LOGITS[0], 1)
         assert_routed(routed(ops.moe_topk_softmax(logits, 2, renormalize=False)), LOGITS[0], 2, False)
         ops.gelu_tanh_mul(out, x)
-    elsewhere = ex_jit.get_device("cpu:sm_70")
+    elsewhere = ex_jit.get_device("cpu:sm_75")
     for call in [
         lambda: ops.moe_topk_softmax(logits, 1.0),
         lambda: ops.moe_topk_softmax(logits, True),
