@@ -21,6 +21,8 @@ import os, sys, time, warnings
 from ex_jit import build, settings
 from tests.cache.support import *
 warnings.simplefilter("always")
+# Python 3.12 counts a thread that was joined a moment ago.
+warnings.filterwarnings("ignore", "This process .* is multi-threaded", DeprecationWarning)
 """
 
 

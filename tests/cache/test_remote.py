@@ -156,7 +156,6 @@ def test_damaged_and_misnamed_objects_cost_one_warning_and_are_replaced(store, c
 def test_forked_children_use_the_remote_and_finish_their_uploads(store):
     code = """
         import multiprocessing
-        warnings.simplefilter("ignore", DeprecationWarning)
         toy_build("parent")
         context = multiprocessing.get_context("fork")
         children = [context.Process(target=toy_build, args=[text]) for text in "ab"]

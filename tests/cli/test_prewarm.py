@@ -153,7 +153,7 @@ def test_record_once_then_run_on_either_gpu_with_no_compile(tmp_path):
             print(out[0], ex_jit.stats().compiles)
     """
     write(tmp_path / "project", {"serve.py": serve})
-    run_process(["serve.py", "cpu:sm_70"], EX_JIT_RECORD="trace.jsonl")
+    run_process(["serve.py", "cpu:sm_75"], EX_JIT_RECORD="trace.jsonl")
     run_cli("prewarm", "trace.jsonl", "--arch", "sm_80,sm_90", **strict_variables(gpus=[]))
     served = run_process(["serve.py", "cuda:0", "cuda:1"], **strict_variables(gpus=["sm_80", "sm_90"]))
     assert served.stdout == "21 0\n21 0\n"

@@ -210,7 +210,7 @@ def test_a_trace_follows_a_built_in_operator(tmp_path):
         print(out.min())
     """
     write(tmp_path, {"serve.py": serve})
-    run_process(["serve.py"], cwd=tmp_path, EX_JIT_DEVICE="cpu:sm_70", EX_JIT_RECORD="trace.jsonl")
+    run_process(["serve.py"], cwd=tmp_path, EX_JIT_DEVICE="cpu:sm_75", EX_JIT_RECORD="trace.jsonl")
     assert {record["factor"]["builtin"] for record in records(tmp_path / "trace.jsonl")} == {"gelu_tanh_mul"}
     prewarm(tmp_path / "trace.jsonl", "sm_90")
     served = run_process(["serve.py"], cwd=tmp_path, EX_JIT_DEVICE="cpu:sm_90", EX_JIT_COMPILE="never")
