@@ -119,7 +119,9 @@ class _Torch(Framework):
         if not address and 0 not in shape:
             raise ArgumentError(f"The {type(array).__name__} has no memory of its own. Pass a plain tensor.")
         view = View(address, shape, strides, dtype, owner=array)
-        view.storage = array.untyped_storage()
+        storage = view.storage = array.untyped_storage()
+        if 0 not in shape and view.extent()[1] > storage.data_ptr() + storage.nbytes():
+            raise ArgumentError("The tensor's storage was freed or shrunk. Pass one that has its data.")
         return view
 
     def typed_checker(self, sample: Any, alignment: int) -> Checker:

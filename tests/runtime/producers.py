@@ -72,7 +72,10 @@ class Tensor:
     is_neg = is_conj
 
     def untyped_storage(self):
-        return self.array
+        array = self.array
+        return SimpleNamespace(
+            data_ptr=lambda: array.ptr, nbytes=lambda: array.shape[0] * array.dtype.itemsize
+        )
 
 
 def install_torch(monkeypatch):

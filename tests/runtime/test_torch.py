@@ -90,3 +90,11 @@ def test_custom_op_of_the_manual(torch):
     y = torch.compile(lambda x: namespace["cube"](x) + 1, backend="aot_eager", fullgraph=True)(x)
     y.sum().backward()
     assert (y.tolist(), x.grad.tolist()) == ([1, 2, 9, 28], [0, 3, 12, 27])
+
+
+@pytest.mark.parametrize("kept_bytes", [0, 20])
+def test_a_view_of_storage_that_was_shrunk_is_refused(torch, kept_bytes):
+    view = torch.zeros(8)[4:]
+    view.untyped_storage().resize_(kept_bytes)
+    with pytest.raises(ex_jit.ArgumentError, match="freed or shrunk"):
+        kernel("add")(view, 1.0, **FOUR)
