@@ -105,7 +105,7 @@ class Function(ABC):
 class DirectLaunch:
     """A prepared launch that the runtime runs without a Python frame between it and the driver.
 
-    `call()` returns a tuple that begins with a status. If that is not zero, `recover(status)` completes
+    `call()` returns a tuple of one status, as the bindings do. If it is not zero, `recover(status)` completes
     the launch or raises.
     """
 

@@ -29,21 +29,19 @@ class Form(NamedTuple):
         return [f"ticket{index}" for index, way in enumerate(self.handling) if way != VALUE]
 
 
+# A `try:` on a line of its own, and a subscript in place of unpacking, would each cost a bytecode.
 _TEMPLATE = """
 def launch({parameters}*more, {keyword_parameters}, **unknown):
     if {scalars_fit}not (more or unknown):
         # A plan is taken, not shared: the driver reads its slot's bytes without the GIL.
-        try:
-            plan = idle.pop()
-        except IndexError:
-            plan = new_slot().blank()
+        try: plan = idle.pop()
+        except IndexError: plan = new_slot().blank()
         try:
             if not ({same_keywords} and {usable}):
                 plan = plan.slot[{key}]
                 if not ({usable}):
                     raise LookupError
-            try:
-                pack(plan.data, 0, {remembered})
+            try: pack(plan.data, 0, {remembered})
             except (LookupError, AttributeError):
                 plan = plan.slot[{key}]
                 if not ({usable}):
@@ -53,7 +51,7 @@ def launch({parameters}*more, {keyword_parameters}, **unknown):
             idle.append(plan.slot.discard(plan))
         else:
             start = plan.start
-            status = start()[0]
+            status, = start()
             if status:
                 plan.recover(status)
             return idle.append(plan)
@@ -62,7 +60,16 @@ def launch({parameters}*more, {keyword_parameters}, **unknown):
 """
 
 _SAME = "({0} is plan.{0} or type({0}) is int and {0} == plan.{0})"
-_SAME_STREAM = "(stream is plan.stream or type(stream) is Stream and stream._lane is plan.stream)"
+# Equality is not enough, since 4.0 equals 4. A tuple that equals a plan's has at most three sizes.
+_SAME_SIZES = (
+    "({0} is plan.{0} or type({0}) is int and {0} == plan.{0} or type({0}) is tuple and {0} == plan.{0}"
+    " and type({0}[0]) is int and (len({0}) == 1 or type({0}[1]) is int and type({0}[-1]) is int))"
+)
+_SAMENESS = {
+    "grid": _SAME_SIZES,
+    "block": _SAME_SIZES,
+    "stream": "(stream is plan.stream or type(stream) is Stream and stream._lane is plan.stream)",
+}
 _SIZES_KEY = "{0} if type({0}) is int else exact_sizes({0})"
 _KEYS = {
     "stream": "stream_key(stream)",
@@ -106,9 +113,7 @@ def generate(signature: Signature, form: Form) -> tuple[CodeType, struct.Struct]
         keyword_parameters=", ".join(f"{name}={DEFAULT_OPTIONS.get(name)}" for name in keywords),
         keyword_arguments=", ".join(f"{name}={name}" for name in keywords),
         scalars_fit="".join(f"{guard} and " for guard in guards),
-        same_keywords=" and ".join(
-            _SAME_STREAM if name == "stream" else _SAME.format(name) for name in keywords
-        ),
+        same_keywords=" and ".join(_SAMENESS.get(name, _SAME).format(name) for name in keywords),
         usable="plan.lane.direct and plan.holds()" if form.conditional else "plan.lane.direct",
         key=", ".join([_home(form), *(_KEYS.get(name, _SIZES_KEY).format(name) for name in keywords)]),
         remembered=", ".join(remembered),

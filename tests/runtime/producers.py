@@ -1,5 +1,6 @@
 """Small stand-ins for other libraries' CUDA arrays, over the memory of an `Array`."""
 
+import math
 import sys
 from dataclasses import dataclass
 from types import ModuleType, SimpleNamespace
@@ -74,7 +75,7 @@ class Tensor:
     def untyped_storage(self):
         array = self.array
         return SimpleNamespace(
-            data_ptr=lambda: array.ptr, nbytes=lambda: array.shape[0] * array.dtype.itemsize
+            data_ptr=lambda: array.ptr, nbytes=lambda: math.prod(array.shape) * array.dtype.itemsize
         )
 
 

@@ -64,6 +64,14 @@ def warmed(name, *args, **launch):
     return warm
 
 
+@pytest.mark.parametrize("grid", [(1.0,), (True,), (1, 1.0), (1, True, 1), (1, 1, 1.0)], ids=str)
+def test_a_grid_that_only_equals_the_last_one_is_refused(grid):
+    x = ex_jit.get_device().zeros(1, "f4")
+    add = warmed("add", x, 1.0, grid=tuple(map(int, grid)), block=1)
+    with pytest.raises(ex_jit.ArgumentError, match="is not valid"):
+        add(x, 1.0, grid=grid, block=1)
+
+
 def test_warm_kernel_still_counts_arguments():
     x = ex_jit.get_device().zeros(1, "f4")
     add = warmed("add", x, 1.0, grid=1, block=1)

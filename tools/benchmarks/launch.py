@@ -1,5 +1,6 @@
 """The host's time for one launch of a five-argument saxpy."""
 
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,6 +11,8 @@ from tools.benchmarks.first_launch import SAXPY, peers
 from tools.benchmarks.harness import Row, interleave, seconds_per_call
 
 CHECKED = "saxpy(2.0, x, y, out, 1000, grid=4, block=256)"
+TUPLES = CHECKED.replace("grid=4, block=256", "grid=(n,), block=(256,)")
+NEW_GRID = CHECKED.replace("grid=4", "grid=next(grids)")
 # A real driver blocks once about a thousand launches are queued.
 CALLS = 500
 
@@ -63,6 +66,10 @@ def run(bench):
         "checked": checked,
         "no context": lambda: other_thread.submit(checked).result(),
         "on a stream": seconds_per_call(CHECKED.replace(")", ", stream=stream)"), names, calls=CALLS),
+        "tuples": seconds_per_call(f"n = 4; {TUPLES}", names, calls=CALLS),
+        "new grid": seconds_per_call(
+            NEW_GRID, names | {"grids": itertools.cycle(range(4, 104))}, calls=CALLS
+        ),
         "bound": seconds_per_call("bound()", names, calls=CALLS),
     }
     others = peers(bench)
@@ -81,6 +88,8 @@ def run(bench):
         yield row("Checked launch", "checked", peer, at_most=1)
     yield row("Checked launch, in a thread that set no context", "no context", at_most=2.5)
     yield row("Checked launch, on a stream", "on a stream", at_most=2.5)
+    yield row("Checked launch, with its grid in a new tuple each time", "tuples")
+    yield row("Checked launch, with another grid each time", "new grid")
     yield row("Bound launch", "bound", at_most=1.3)
 
 
