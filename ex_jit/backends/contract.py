@@ -316,10 +316,6 @@ class Backend(ABC):
     def open(self, device: str) -> Driver:
         """Open a device that `resolve` named."""
 
-    def device_of(self, address: int) -> str | None:
-        """Which device holds another library's memory, if that can be told."""
-        return None
-
     def engine(self) -> Iterable[Any]:
         """Factors for this platform: `get_factor` functions, or paths of factor files and folders."""
         return ()

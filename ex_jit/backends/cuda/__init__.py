@@ -38,9 +38,6 @@ class CudaBackend(Backend):
 
         return CudaDriver(int(device))
 
-    def device_of(self, address: int) -> str | None:
-        return device_of(address) if self.devices() else None
-
 
 def get_backend() -> Backend:
     return CudaBackend()

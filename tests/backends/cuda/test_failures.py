@@ -118,9 +118,8 @@ def test_events_are_timed_on_an_early_cuda_12_driver():
 
 def test_ptx_newer_than_the_driver_names_the_drivers_version(unopened, add, tmp_path):
     path = tmp_path / "kernels.ptx"
-    path.write_text(add.compile("sm_80").ptx)
-    unopened.set_machine(driver_version=12020)
-    with pytest.raises(ex_jit.DeviceError, match=r"CUDA 12\.2.*PTX is newer than the driver"):
+    path.write_text(re.sub(r"\.version \S+", ".version 9.9", add.compile("sm_80").ptx))
+    with pytest.raises(ex_jit.DeviceError, match=r"CUDA 13\.5.*PTX is newer than the driver"):
         ex_jit.Module(path).kernel("saxpy").load("cuda:0")
 
 

@@ -151,6 +151,16 @@ def test_prebuilt_code_runs(cuda, module, tmp_path, kind):
         assert out.numpy().tolist() == [3] * 4
 
 
+def test_a_prebuilt_cubin_may_have_all_the_shared_memory(cuda, module, tmp_path):
+    """From sm_90 on, a cubin's figure includes what the driver reserves, and the limit does not."""
+    path, out = tmp_path / "kernels.cubin", cuda.zeros(1, "i4")
+    path.write_bytes(module.kernel("roomy").compile(cuda.hardware.arch).cubin)
+    dynamic = cuda.hardware.max_shared_bytes - (32 << 10)
+    roomy = ex_jit.Module(path).kernel("roomy")
+    roomy(out, np.int32(dynamic // 4), grid=1, block=1, shared_bytes=dynamic)
+    assert out.numpy()[0] == 3
+
+
 def test_a_reload_keeps_the_old_code_until_its_work_has_run(unopened, first, tmp_path):
     path, text = tmp_path / "set.cu", "__global__ void set(int* out) {{ *out = *out * 10 + {}; }}"
     path.write_text(text.format(1))
