@@ -8,6 +8,7 @@ function takes what it recognises, and gives everything else, errors included, t
 - A launch shape is checked once, and kept as a plan that calls the driver directly.
 """
 
+from collections import deque
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
@@ -113,7 +114,8 @@ class FastPath:
         routes: dict[Any, Route] = {}
         code, layout = generate(signature, form)
         self._routes = routes
-        self._idle: list[Plan] = []
+        # A list would reallocate each time that it empties.
+        self._idle: deque[Plan] = deque()
         namespace: dict[str, Any] = {
             **{f"convert{index}": convert for index, convert in enumerate(packer.converters)},
             "idle": self._idle,
