@@ -6,7 +6,8 @@ window of addresses, so a stray index meets nothing else and the fault can say w
     a global address:  | generation: 5 bits | slot: 20 bits | within the window: 38 bits |
     a shared address:  | variable: 10 bits | within the window: 22 bits |
 
-Local, parameter and constant addresses are the same as their generic forms.
+Local and parameter addresses are like shared ones, above a base. They and constant addresses are the same as
+their generic forms.
 """
 
 GLOBAL_BITS = 38
@@ -24,7 +25,6 @@ SMALL_WINDOWS = 1 << (32 - SMALL_BITS)
 SHARED_BASE = 1030 << GLOBAL_BITS
 PARAMETER_BASE = 1040 << GLOBAL_BITS
 LOCAL_BASE = 1050 << GLOBAL_BITS
-LOCAL_START = LOCAL_BASE + GLOBAL_MARGIN
 FUNCTION_BASE = 1060 << GLOBAL_BITS
 
 
@@ -33,7 +33,7 @@ def slot_of(address: int) -> int:
 
 
 def small_window_start(index: int) -> int:
-    """Where a shared variable or a parameter starts. Window 0 stays empty, for null pointers."""
+    """Where a shared or local variable or a parameter starts. Window 0 stays empty, for null pointers."""
     return ((index + 1) << SMALL_BITS) + SMALL_MARGIN
 
 

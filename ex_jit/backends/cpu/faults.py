@@ -60,7 +60,7 @@ def _access(plan: Plan, run: Run) -> tuple[pointees.Pointee, str]:
 def _bad_access(plan: Plan, run: Run) -> _Words:
     target, access = _access(plan, run)
     if target.size is None:
-        return f"invalid {access}", "Pass a live array, and keep it alive while a kernel holds its address."
+        return f"invalid {access}", target.advice
     if not 0 <= target.offset <= target.size - run.fault_size:
         problem = f"out-of-bounds {access}, which has {_bytes(target.size)}"
         return problem, "Check the index, and that threads past the end of the data do nothing."
@@ -82,10 +82,9 @@ def _race(plan: Plan, run: Run) -> _Words:
             advice,
         )
     action = "write" if stamp & state.STAMP_WRITTEN else "read"
-    return (
-        f"{problem} a {action} by {other} at {place}",
-        "Put __syncthreads() or __syncwarp() between the two.",
-    )
+    same_warp = stamp % state.STAMP_THREADS // 32 == run.stopped.index // 32
+    advice = f"Put __syncthreads(){' or __syncwarp()' * same_warp} between the two, or make both atomic."
+    return f"{problem} a {action} by {other} at {place}", advice
 
 
 def _uninitialized(plan: Plan, run: Run) -> _Words:
@@ -111,16 +110,18 @@ def _stuck(plan: Plan, run: Run) -> _Words:
 def _waits_for(plan: Plan, thread: Thread) -> str:
     opcode = plan.executable.translation.sites[thread.site].opcode
     what = f"{opcode} with mask {thread.mask:#010x}"
-    if opcode.startswith("bar") and "warp" not in opcode:
+    if opcode.startswith("mbarrier"):
+        what = "an mbarrier (such as cuda::barrier) whose phase does not end"
+    elif opcode.startswith("bar") and "warp" not in opcode:
         expected = thread.detail >> state.EXPECTED_SHIFT
-        what = f"barrier {thread.detail % 2**32} for {expected or 'all'} threads"
+        what = f"barrier {thread.detail & state.BARRIER_MASK} for {expected or 'all'} threads"
     return f"waiting in {what} at {_place(plan, thread.site)}"
 
 
 def _trap(plan: Plan, run: Run) -> _Words:
     if plan.executable.translation.synchronizes_grid and not plan.launch.cooperative:
         return "it executed a trap", "It synchronises the grid, so launch it with cooperative=True."
-    return "it executed a trap", ""
+    return "it executed a trap", "If the source has none there, the compiler found its behaviour undefined."
 
 
 _WORKED_OUT: dict[int, Callable[[Plan, Run], _Words]] = {
@@ -133,6 +134,10 @@ _WORKED_OUT: dict[int, Callable[[Plan, Run], _Words]] = {
 
 _PLAIN: dict[int, _Words] = {
     state.STACK_OVERFLOW: ("stack overflow", "Recurse less deeply, or use smaller local arrays."),
+    state.BAD_RESTORE: (
+        "{opcode} got a value that is not a live result of stacksave in this function",
+        "Restore in the reverse order of saving.",
+    ),
     state.BAD_CALL: (
         "it called through the pointer {detail:#x}, which is null or not a function of that type",
         "Take the function's address in this module's device code.",

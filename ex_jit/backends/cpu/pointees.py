@@ -5,36 +5,35 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ex_jit.backends.cpu import addresses, regions, sources
-from ex_jit.backends.cpu.native.state import Thread
+from ex_jit.backends.cpu.native.state import Thread, Window
 from ex_jit.backends.cpu.plan import Plan
 
 _NULL_REACH = 1 << 32
 
 
 class Pointee(NamedTuple):
-    """`size` is None if there is nothing there; `name` then says what kind of pointer it was."""
+    """`size` is None if there is nothing there. `name` then says what kind of pointer it was."""
 
     name: str
     offset: int
     size: int | None = None
-    writable: bool = True
     element_size: int = 0
+    advice: str = "Pass a live array, and keep it alive while a kernel holds its address."
 
 
 def identify(plan: Plan, thread: Thread, address: int) -> Pointee:
     if regions.same_window(address, addresses.SHARED_BASE):
         return _shared(plan, address - addresses.SHARED_BASE)
     if regions.same_window(address, addresses.LOCAL_BASE):
-        return Pointee("the thread's local arrays", address - addresses.LOCAL_START, thread.local_top)
+        return _local(thread, address - addresses.LOCAL_BASE)
     if regions.same_window(address, addresses.PARAMETER_BASE):
         index, offset = _small_window(address - addresses.PARAMETER_BASE)
         if 0 <= index < len(plan.signature.parameters):
-            return Pointee(
-                _argument(plan, index), offset, plan.signature.parameters[index].size, writable=False
-            )
+            return Pointee(_argument(plan, index), offset, plan.signature.parameters[index].size)
     if -_NULL_REACH < address < _NULL_REACH:
         nulls = " or ".join(name for name, value, _ in _pointers(plan, in_structs=False) if value == 0)
-        return Pointee(f"a null pointer{f', such as {nulls}' if nulls else ''}", address)
+        name = f"a null pointer{f', such as {nulls}' if nulls else ''}"
+        return Pointee(name, address, advice="Give the pointer a value, or test it before using it.")
     return _global(plan, address)
 
 
@@ -43,11 +42,21 @@ def _small_window(address: int) -> tuple[int, int]:
     return index, address - addresses.small_window_start(index)
 
 
+def _local(thread: Thread, address: int) -> Pointee:
+    index, offset = _small_window(address)
+    if not 0 <= index < thread.local_count:
+        advice = "Check the index, and that the function which declared the array has not returned."
+        return Pointee("a pointer that leads to no live local array", offset, advice=advice)
+    window = Window(thread.local + (index + 1) * Window.SIZE)
+    return Pointee("a local array", address - window.start, window.readable)
+
+
 def _shared(plan: Plan, address: int) -> Pointee:
     index, offset = _small_window(address)
     variables = plan.executable.translation.shared
     if not 0 <= index < len(variables):
-        return Pointee("a shared-memory pointer that leads to no __shared__ variable", address)
+        advice = "Check the index. In inline PTX, take the address from __cvta_generic_to_shared."
+        return Pointee("a shared-memory pointer that leads to no __shared__ variable", address, advice=advice)
     name, size = sources.plain_name(variables[index].symbol), variables[index].size
     if size:
         return Pointee(f"the __shared__ variable {name}", offset, size)
@@ -72,15 +81,15 @@ def _global(plan: Plan, address: int) -> Pointee:
             return Pointee(f"{name or 'a pointer'}, whose array has been freed", offset)
         where = f"{name or 'the address'} ({(pointer or address) % 2**64:#x})"
         return Pointee(f"{where}, which lies in no live array of this device", address - (pointer or address))
-    window = regions.window_of(region)
     if holders and pointer == region.address:
-        return Pointee(name, address - pointer, region.nbytes, window.writable > 0, element_size)
+        return Pointee(name, address - pointer, region.nbytes, element_size)
     if holders:
         name = f"the array that {name} points into at byte {pointer - region.address}"
     elif region.label.replace("::", "").isidentifier():
-        name = f"the {'__constant__' if window.is_constant else '__device__'} variable {region.label}"
+        space = "__constant__" if regions.window_of(region).is_constant else "__device__"
+        name = f"the {space} variable {region.label}"
     name = name or region.label or f"the array at {region.address:#x}"
-    return Pointee(name, address - region.address, region.nbytes, window.writable > 0)
+    return Pointee(name, address - region.address, region.nbytes)
 
 
 def _argument(plan: Plan, index: int) -> str:

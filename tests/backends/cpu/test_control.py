@@ -83,6 +83,13 @@ def test_a_block_may_wait_for_later_ones(run):
     equal(chain, np.arange(20, 0, -1))
 
 
+@pytest.mark.parametrize("fences", [False, True])
+def test_a_block_may_wait_with_plain_loads(run, fences):
+    flags = np.zeros(3, "i4")
+    run(kernel("wait_with_plain_loads"), flags, fences, grid=2, block=1)
+    equal(flags, 1)
+
+
 def test_lanes_of_one_warp_take_turns_at_a_lock(run):
     total = np.zeros(1, "i4")
     run(kernel("lock_in_shared_memory"), total, block=70)

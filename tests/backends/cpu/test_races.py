@@ -100,3 +100,24 @@ def test_a_hoisted_load_counts_only_if_its_value_is_chosen():
 def test_the_read_that_seeds_a_compare_and_swap_loop_does_not_race():
     assert launch("largest", False, dtype="f4").tolist() == [63] * 64
     assert "shared-memory race" in alarm("largest", True, dtype="f4")
+
+
+def test_a_fence_orders_only_what_a_flag_announces():
+    assert launch("fence_and_flag").tolist() == [7] * 64
+    assert "shared-memory race" in alarm("fence_for_barrier")
+
+
+def test_syncwarp_is_suggested_only_within_a_warp():
+    assert "__syncwarp" in alarm("exchange_in_warp", 0x55555555, 1)
+    assert "__syncwarp" not in alarm("exchange_in_warp", 0xFFFFFFFF, 32)
+
+
+def test_the_lanes_of_a_warp_must_reach_the_same_barrier():
+    assert launch("barrier_in_uneven_loop", 64, block=32)[:32].tolist() == [3] * 32
+    message = alarm("barrier_in_uneven_loop", 40, block=32)
+    assert all(line_of("races.cu", marker) in message for marker in ("in the loop", "after the loop"))
+
+
+def test_a_struct_may_be_copied_with_its_padding():
+    np.testing.assert_array_equal(launch("copy_padded", True), 2 * np.arange(64) + 3)
+    assert "uninitialised read of 4 bytes at offset 1016" in alarm("copy_padded", False)

@@ -81,3 +81,13 @@ def test_one_lane_is_elected(run):
     leaders, is_leader = rows(run, "elect", 2, arch=90, compare=False)
     equal(leaders, leaders[0])
     equal(is_leader, leaders == LANES)
+
+
+def test_an_absent_lane_gives_no_lucky_value():
+    out = np.zeros(32, "i4")
+    module("warp.cu").kernel("shuffle_from_exited")(out, grid=1, block=32)
+    equal(out[:16], [16, 17, 18, 19] + [-1] * 12)
+
+
+def test_sync_need_not_be_the_first_modifier(run):
+    equal(rows(run, "modifiers_in_another_order", 1), 0b111)

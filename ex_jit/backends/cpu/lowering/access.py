@@ -4,7 +4,7 @@ import functools
 from typing import NamedTuple
 
 from ex_jit.backends.cpu import addresses
-from ex_jit.backends.cpu.lowering import speculation
+from ex_jit.backends.cpu.lowering import leniency, speculation
 from ex_jit.backends.cpu.lowering.builder import Value
 from ex_jit.backends.cpu.lowering.emitter import Emitter
 from ex_jit.backends.cpu.lowering.machine import FAULTED_BLOCK
@@ -105,14 +105,11 @@ def locate(e: Emitter, place: Place, size: int, flags: int) -> Value:
 
 def _open_group(e: Emitter, place: Place, size: int, flags: int, group: tuple[object, ...]) -> Value:
     """The offsets within the base's window that are below the value returned can be accessed."""
-    if place.space == "local":
-        start = place.base - addresses.LOCAL_START
-        host, extent = e.of_thread("local"), e.of_thread("local_top")
-    else:
-        window = e.remember((place.space, place.base.name), lambda: _window(e, place))
-        start = place.base.resize(64) - e.get(Window, window, "start")
-        host = e.get(Window, window, "host")
-        extent = e.get(Window, window, "writable" if flags & state.WRITE else "readable")
+    address = place.base - addresses.LOCAL_BASE if place.space == "local" else place.base
+    window = e.remember((place.space, place.base.name), lambda: _window(e, place.space, address))
+    start = address.resize(64) - e.get(Window, window, "start")
+    host = e.get(Window, window, "host")
+    extent = e.get(Window, window, "writable" if flags & state.WRITE else "readable")
     e.known[group, "start"], e.known[group, "host"] = start, host + start
     limit = extent
     if size > 1:
@@ -122,12 +119,15 @@ def _open_group(e: Emitter, place: Place, size: int, flags: int, group: tuple[ob
     return limit
 
 
-def _window(e: Emitter, place: Place) -> Value:
-    if place.space != "shared":
-        slot = place.base >> addresses.GLOBAL_BITS & addresses.SLOTS - 1
-        return e.of_run("windows") + slot * Window.SIZE
-    index = (place.base >> addresses.SMALL_BITS).resize(64)
-    return e.of_block("shared_windows") + (index <= e.of_run("shared_count")).select(index, 0) * Window.SIZE
+def _window(e: Emitter, space: str, address: Value) -> Value:
+    if space == "shared":
+        table, count = e.of_block("shared_windows"), e.of_run("shared_count")
+    elif space == "local":
+        table, count = e.of_thread("local"), e.of_thread("local_count")
+    else:
+        return e.of_run("windows") + (address >> addresses.GLOBAL_BITS & addresses.SLOTS - 1) * Window.SIZE
+    index = (address >> addresses.SMALL_BITS).resize(64)
+    return table + (index <= count).select(index, 0) * Window.SIZE
 
 
 def _add_refusal(e: Emitter, limit: Value, place: Place, size: int, flags: int) -> None:
@@ -168,12 +168,15 @@ def observe_read(e: Emitter, place: Place, size: int, flags: int, destination: O
     """A read counts only where its value may be used."""
     if not e.is_used(destination):
         return
-    flags, load = flags | needs_value(e, destination), e.instruction
+    body, load = e.frame.body, e.instruction
+    is_copied = isinstance(destination, str) and destination not in e.frame.computed_with
+    if not is_copied or not leniency.continues_a_load(body, e.position, place.offset):
+        flags |= needs_value(e)
     if isinstance(destination, str) and destination in e.frame.swap_guesses:
         flags |= state.STRONG
     # Only a load from a fixed address is safe for the compiler to hoist.
     is_fixed = place.base.name.isdecimal()
-    choices = speculation.choices(e.frame.body, e.position, destination) if is_fixed else None
+    choices = speculation.choices(body, e.position, destination) if is_fixed else None
     if choices is None:
         observe(e, place, 0, size, flags)
         return
@@ -188,10 +191,10 @@ def observe_read(e: Emitter, place: Place, size: int, flags: int, destination: O
         e.frame.postponed[position].append(functools.partial(observe_if, condition))
 
 
-def needs_value(e: Emitter, destination: Operand) -> int:
-    """The flag for a read into this register. CUB reads past its data on purpose, and drops what it read."""
+def needs_value(e: Emitter) -> int:
+    """The flag for a read by this instruction. CUB reads past its data on purpose, and drops what it read."""
     in_cub = any("cub/" in e.module.files.get(file, "") for file, _ in e.instruction.origin)
-    return state.NEEDS_VALUE if e.is_used(destination) and not in_cub else 0
+    return 0 if in_cub else state.NEEDS_VALUE
 
 
 def release(e: Emitter) -> None:

@@ -15,6 +15,7 @@ from ex_jit.backends.cpu.ptx.syntax import (
     Label,
     Negated,
     Operand,
+    Origin,
     PtxError,
     Real,
     Symbol,
@@ -46,6 +47,7 @@ class Emitter(Machine):
         self.frames: list[Frame] = []
         self.shared: dict[Variable, int] = {}
         self.variables: dict[str, int] = {}
+        self.barrier_places: dict[Origin, int] = {}
         self.carry = Variable("carry", "reg", PRED)
         self.last_convergence = -1
         self.copies = self.allocates = self.synchronizes_grid = False
@@ -169,18 +171,27 @@ class Emitter(Machine):
 
     # Variables
 
+    def callers_windows(self) -> Value:
+        """How many local windows the thread had when it entered this function."""
+        return self.remember("callers' windows", lambda: self.load_frame("i64", frames.CALLER_LOCAL_COUNT))
+
+    def local_address(self, windows_before: Value) -> Value:
+        first = addresses.LOCAL_BASE + addresses.small_window_start(0)
+        return (windows_before << addresses.SMALL_BITS) + first
+
     def address_of(self, variable: Variable) -> Value:
         """Its address within its own space."""
         if variable.space == "shared":
+            if variable.size > addresses.SMALL_MARGIN:
+                raise PtxError(f"the shared variable {variable.name} is larger than any GPU's shared memory")
             # All arrays of unknown length start at the same dynamic memory.
             dynamic = (known for known in self.shared if not known.size and not variable.size)
             index = self.shared.setdefault(next(dynamic, variable), len(self.shared))
             if index >= addresses.SMALL_WINDOWS - 1:
                 raise PtxError(f"it has more than {index} shared variables")
             return self.integer(64, addresses.small_window_start(index))
-        if variable in self.frame.local_offsets:
-            base = self.remember("local base", lambda: self.load_frame("i64", frames.LOCAL_BASE))
-            return base + (addresses.LOCAL_START + self.frame.local_offsets[variable])
+        if variable in self.frame.local_windows:
+            return self.local_address(self.callers_windows() + self.frame.local_windows[variable])
         if variable in self.kernel.prototype.parameters:
             index = self.kernel.prototype.parameters.index(variable)
             return self.integer(64, addresses.PARAMETER_BASE + addresses.small_window_start(index))

@@ -8,12 +8,13 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from ex_jit.backends.cpu.lowering import swaps
+from ex_jit.backends.cpu.lowering import depots, leniency
+from ex_jit.backends.cpu.native.state import Window
 from ex_jit.backends.cpu.ptx.body import Body
 from ex_jit.backends.cpu.ptx.syntax import Displaced, Function, Prototype, Variable
 
 # The header's slots
-RETURN_POINT, CALLER_FRAME, CALLER_LOCAL_TOP, LOCAL_BASE = 0, 8, 16, 24
+RETURN_POINT, CALLER_FRAME, CALLER_LOCAL_COUNT = 0, 8, 16
 HEADER_BYTES = 32
 
 
@@ -44,12 +45,14 @@ class Frame:
             self.offsets, self.cleared_from = call_layout(function.prototype)
             self._end += sum(round_up(variable.size, 16) for variable in self.offsets)
 
-        self.local_offsets: dict[Variable, int] = {}
-        self.local_size, self.local_alignment = 0, 16
+        # Each local variable's window, counted from the function's first. Those of its parts follow it.
+        self.local_windows: dict[Variable, int] = {}
+        self.local_parts: dict[Variable, list[tuple[int, int]]] = {}
+        self.local_count = 0
         for variable in (*self._addressed_parameters(), *(v for v in body.variables if v.space == "local")):
-            self.local_offsets[variable] = round_up(self.local_size, variable.alignment)
-            self.local_size = self.local_offsets[variable] + variable.size
-            self.local_alignment = max(self.local_alignment, variable.alignment)
+            self.local_windows[variable] = self.local_count
+            self.local_parts[variable] = depots.divide(body, variable)
+            self.local_count += 1 + len(self.local_parts[variable])
 
     def _addressed_parameters(self) -> Iterable[Variable]:
         """PTX moves a device function's parameter to local memory if its address is taken."""
@@ -66,7 +69,15 @@ class Frame:
 
     @functools.cached_property
     def swap_guesses(self) -> set[str]:
-        return swaps.guesses(self.body)
+        return leniency.swap_guesses(self.body)
+
+    @functools.cached_property
+    def computed_with(self) -> set[str]:
+        return leniency.computed_with(self.body)
+
+    @property
+    def local_size(self) -> int:
+        return sum(variable.size for variable in self.local_windows) + self.local_count * Window.SIZE
 
     @property
     def size(self) -> int:

@@ -8,8 +8,8 @@ from ex_jit.backends.cpu.lowering.emitter import Emitter
 from ex_jit.backends.cpu.lowering.frames import Frame, round_up
 from ex_jit.backends.cpu.lowering.instructions import calls
 from ex_jit.backends.cpu.lowering.machine import FAULTED_BLOCK, FRAME_TYPES
-from ex_jit.backends.cpu.native import state
-from ex_jit.backends.cpu.native.state import Thread
+from ex_jit.backends.cpu.native import stack, state
+from ex_jit.backends.cpu.native.state import Window
 from ex_jit.backends.cpu.ptx.body import Body
 from ex_jit.backends.cpu.ptx.module import Module
 from ex_jit.backends.cpu.ptx.syntax import PRED, Function, Instruction, Label, PtxError, Scope
@@ -81,17 +81,19 @@ def _enter(e: Emitter, frame: Frame) -> None:
     """Registers and local memory start at zero, so that even a faulty kernel gives repeatable results."""
     start = e.value("i8*", e.in_frame("i8", frame.cleared_from))
     e.fill(start, e.late(lambda: frame.size - frame.cleared_from))
-    top = e.integer(64, 0) if frame.function.is_kernel else e.get(Thread, e.thread, "local_top")
-    e.lines.append(e.store_frame(top, frames.CALLER_LOCAL_TOP))
-    if not frame.local_offsets:
-        e.set("local_top", top)
-        return
-    base = calls.push_local(e, top, e.integer(64, frame.local_size), frame.local_alignment)
-    e.lines.append(e.store_frame(base, frames.LOCAL_BASE))
-    for variable, offset in frame.local_offsets.items():
+    if frame.function.is_kernel:
+        e.set("local_count", 0)
+    before = e.of_thread("local_count")
+    e.lines.append(e.store_frame(before, frames.CALLER_LOCAL_COUNT))
+    for variable, index in frame.local_windows.items():
+        whole = before + (index + 1)
+        calls.push_local(e, variable.size, len(frame.local_parts[variable]))
+        for offset, size in frame.local_parts[variable]:
+            e.native(stack.add_part, e.thread, whole, offset, size)
         if variable.space == "param":
-            copy = e.value("i8*", f"inttoptr {e.of_thread('local') + base + offset} to i8*")
-            e.copy(copy, e.value("i8*", e.in_frame("i8", frame.offsets[variable])), variable.size)
+            host = e.get(Window, e.of_thread("local") + whole * Window.SIZE, "host")
+            source = e.value("i8*", e.in_frame("i8", frame.offsets[variable]))
+            e.copy(e.value("i8*", f"inttoptr {host} to i8*"), source, variable.size)
 
 
 def _assemble(e: Emitter) -> str:
@@ -120,7 +122,7 @@ def _describe(e: Emitter) -> Translation:
     is_open = e.allocates or _is_recursive(e.calls)
     # A call checks that there is room for the largest frame, since it may not know its callee.
     frame_sizes = [frame.size for frame in e.frames] + [e.largest_callee()]
-    local_sizes = [frame.local_size + frame.local_alignment for frame in e.frames]
+    local_sizes = [frame.local_size for frame in e.frames] + [Window.SIZE]
     files = {str(file): e.module.files.get(file, "") for site in e.sites for file, _ in site.origin}
     return Translation(
         parameter_sizes=[parameter.size for parameter in e.kernel.prototype.parameters],

@@ -80,6 +80,10 @@ class Machine(Builder):
 
     def set(self, field: str, value: Value | int) -> None:
         self.put(Thread, self.thread, field, value)
+        self.forget(field)
+
+    def forget(self, field: str) -> None:
+        """Note that a field of the thread has changed."""
         self.known.pop((Thread, field), None)
 
     def send(self, *values: Value, first: int = 0) -> None:

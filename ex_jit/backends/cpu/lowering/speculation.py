@@ -5,10 +5,9 @@ only if its value is chosen.
 """
 
 from collections import Counter
-from collections.abc import Iterator
 
 from ex_jit.backends.cpu.ptx.body import Body
-from ex_jit.backends.cpu.ptx.syntax import Address, Instruction, Negated, Operand, Pair
+from ex_jit.backends.cpu.ptx.syntax import Instruction, Negated, Operand, names_in
 
 _REACH = 32
 _PURE = {
@@ -26,10 +25,10 @@ def choices(body: Body, position: int, register: Operand) -> dict[int, Operand] 
     found: dict[int, Operand] = {}
     labels = {label.position for label in body.labels}
     for later, instruction in enumerate(body.instructions[position + 1 : position + _REACH], position + 1):
-        mnemonic = instruction.opcode.partition(".")[0]
+        mnemonic = instruction.mnemonic
         if later in labels or instruction.guard or mnemonic not in (*_PURE, "ld", "st"):
             return None
-        used = [name for name in _names(instruction.operands) if name and name in unseen]
+        used = [name for name in names_in(instruction.operands) if name in unseen]
         if not used:
             continue
         unseen.subtract(used)
@@ -53,13 +52,3 @@ def _condition(instruction: Instruction, name: str) -> str | Negated | None:
             other = second if first == name else first
             return other if logic == "and" else Negated(other)
     return None
-
-
-def _names(operands: list[Operand]) -> Iterator[str | None]:
-    for operand in operands:
-        if isinstance(operand, list | Pair):
-            yield from _names(list(operand))
-        elif isinstance(operand, Address | Negated):
-            yield operand[0]
-        elif isinstance(operand, str):
-            yield operand

@@ -3,7 +3,6 @@
 from ex_jit.backends.cpu.addresses import (
     GLOBAL_BITS,
     LOCAL_BASE,
-    LOCAL_START,
     PARAMETER_BASE,
     SHARED_BASE,
     SLOTS,
@@ -31,19 +30,17 @@ def locate(thread: Thread, address: int, size: int, flags: int) -> int:
 @native
 def locate_part(thread: Thread, address: int, size: int, alignment: int, flags: int) -> int:
     run, region = thread.run, address >> GLOBAL_BITS << GLOBAL_BITS
-    if region == LOCAL_BASE:
-        host, offset, extent = thread.local, address - LOCAL_START, thread.local_top
+    if region == SHARED_BASE:
+        window = _small_window(thread.block.shared_windows, run.shared_count, address - region)
+    elif region == LOCAL_BASE:
+        window = _small_window(thread.local, thread.local_count, address - region)
+    elif region == PARAMETER_BASE:
+        window = _small_window(run.parameter_windows, run.parameter_count, address - region)
     else:
-        if region == SHARED_BASE:
-            window = _small_window(thread.block.shared_windows, run.shared_count, address - region)
-        elif region == PARAMETER_BASE:
-            window = _small_window(run.parameter_windows, run.parameter_count, address - region)
-        else:
-            window, region = Window(run.windows + (address >> GLOBAL_BITS) % SLOTS * Window.SIZE), 0
-        host, offset = window.host, address - region - window.start
-        extent = window.writable if flags & WRITE else window.readable
+        window, region = Window(run.windows + (address >> GLOBAL_BITS) % SLOTS * Window.SIZE), 0
+    offset, extent = address - region - window.start, window.writable if flags & WRITE else window.readable
     if extent >= size and not unsigned_less(extent - size, offset) and not address & (alignment - 1):
-        return host + offset
+        return window.host + offset
     refuse(thread, address, size, flags)
     run.fault_detail = alignment
     return 0

@@ -5,6 +5,7 @@ from ex_jit.backends.cpu.native.language import U32, count_bits, fill, lowest_bi
 from ex_jit.backends.cpu.native.state import (
     BAD_BARRIER,
     BARRIER_CLOCKS,
+    BARRIER_MASK,
     BARRIERS,
     DONE,
     EXPECTED_SHIFT,
@@ -24,7 +25,7 @@ from ex_jit.backends.cpu.native.state import (
 @native
 def arrive(warp: Warp, lanes: int) -> int:
     block, leader = warp.block, lane_thread(warp, lowest_bit(lanes))
-    number, expected = leader.detail & 0xFFFFFFFF, leader.detail >> EXPECTED_SHIFT
+    number, expected = leader.detail & BARRIER_MASK, leader.detail >> EXPECTED_SHIFT
     barrier = Barrier(block.barriers + number * Barrier.SIZE)
     if (
         number >= BARRIERS

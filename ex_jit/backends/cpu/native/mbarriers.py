@@ -44,6 +44,7 @@ def operate(thread: Thread, address: int, action: int, arrivals: int, drops: int
     elif old >> 62 != _TAG:
         return fail(thread, BAD_MBARRIER, old)
     elif action == UPDATE:
+        thread.block.stalled_turns = 0
         pending, expected = pending - arrivals, expected - drops
         if not pending and not pending_bytes:
             phase, pending = phase ^ 1, expected

@@ -4,7 +4,7 @@ A block runs to its end before the next one starts, unless it keeps polling memo
 for another block, so one more becomes resident and they take turns.
 """
 
-from ex_jit.backends.cpu.native import races
+from ex_jit.backends.cpu.native import races, stack
 from ex_jit.backends.cpu.native.barriers import release_if_complete
 from ex_jit.backends.cpu.native.language import fill, invoke, lowest_bit, native
 from ex_jit.backends.cpu.native.state import (
@@ -20,6 +20,7 @@ from ex_jit.backends.cpu.native.state import (
     NOT_IN_MASK,
     OUT_OF_FUEL,
     PAUSED,
+    STALLED,
     STUCK,
     WANTS_BLOCK,
     Barrier,
@@ -39,6 +40,8 @@ from ex_jit.backends.cpu.native.state import (
 _RESUME_COST = 32
 # How many turns converging lanes wait for lanes that poll, which may be waiting for them.
 _PATIENCE = 8
+# After so many turns in which its threads only test mbarriers that do not change, a block is stuck.
+_MAX_STALLED_TURNS = 4096
 # Unwritten shared memory reads as NaN or -1, so that a kernel does not work by luck.
 _POISON = 0xFF
 
@@ -107,6 +110,7 @@ def _furnish(run: Run, memory: int) -> Block:
         row = index // run.block_x
         thread.x, thread.y, thread.z = index % run.block_x, row % run.block_y, row // run.block_y
         thread.local = thread + FRAMES_OFFSET + run.frame_bytes
+        stack.furnish(thread)
     return block
 
 
@@ -114,7 +118,7 @@ def _furnish(run: Run, memory: int) -> Block:
 def _start(block: Block) -> None:
     run = block.run
     row = run.started // run.grid_x
-    block.number, block.polled = run.started, 0
+    block.number, block.polled, block.stalled_turns = run.started, 0, 0
     block.x, block.y, block.z = run.started % run.grid_x, row % run.grid_y, row // run.grid_y
     run.started += 1
     block.runnable = block.live_warps = (1 << run.warp_count) - 1
@@ -124,7 +128,8 @@ def _start(block: Block) -> None:
     for index in range(run.warp_count):
         warp = block_warp(block, index)
         warp.live = warp.ready = (1 << min(32, run.thread_count - 32 * index)) - 1
-        warp.collecting = warp.converging = warp.paused = warp.held = warp.polled = warp.patience = 0
+        warp.collecting = warp.converging = warp.paused = warp.stalled = warp.held = 0
+        warp.polled = warp.patience = 0
     for index in range(run.thread_count):
         thread = Thread(block.threads + index * run.thread_stride)
         thread.resume, thread.frame, thread.budget = 0, thread + FRAMES_OFFSET, BUDGET
@@ -148,11 +153,24 @@ def _run_block(block: Block) -> int:
             block.live_warps &= ~(1 << index)
             for number in range(BARRIERS):
                 release_if_complete(block, number)
-    if not block.live_warps:
-        return DONE
+    return _pause_block(block) if block.live_warps else DONE
+
+
+@native
+def _pause_block(block: Block) -> int:
+    """No thread is ready. Returns `PAUSED` if another turn can change that."""
+    stalled = 0
     for index in range(block.run.warp_count):
-        if block_warp(block, index).paused:
+        warp = block_warp(block, index)
+        if warp.paused != warp.stalled:
+            block.stalled_turns = 0
             return PAUSED
+        stalled |= warp.stalled
+    if stalled and block.stalled_turns < _MAX_STALLED_TURNS:
+        block.stalled_turns += 1
+        # No other block can reach its mbarriers, so none need start.
+        block.polled = 0
+        return PAUSED
     warp = block_warp(block, lowest_bit(block.live_warps))
     return fail(lane_thread(warp, lowest_bit(warp.live)), STUCK, 0)
 
@@ -164,7 +182,7 @@ def _wake(block: Block) -> None:
         warp = block_warp(block, index)
         if warp.paused:
             warp.ready |= warp.paused
-            warp.paused = warp.polled = 0
+            warp.paused = warp.stalled = warp.polled = 0
             block.runnable |= 1 << index
 
 
@@ -198,8 +216,9 @@ def _run_lanes(warp: Warp) -> int:
             warp.live &= ~bit
         elif stop == CONVERGING:
             warp.converging |= bit
-        elif stop == PAUSED:
+        elif stop == PAUSED or stop == STALLED:  # noqa: SIM109
             warp.paused |= bit
+            warp.stalled |= bit if stop == STALLED else 0
             thread.budget = BUDGET
         else:
             bit = 0

@@ -13,6 +13,7 @@ CALLING_HOST = 6
 OUT_OF_FUEL = 7
 WANTS_BLOCK = 8
 HELD = 9  # A collective's lanes now wait at a barrier.
+STALLED = 10  # It found an mbarrier's phase incomplete.
 
 # Kinds of fault
 BAD_ACCESS = 1
@@ -30,6 +31,7 @@ BAD_MBARRIER = 12
 BAD_COPY_SIZE = 13
 WRONG_SPACE = 14
 NOT_UNIFORM = 15
+BAD_RESTORE = 16
 
 # What the host does for a thread
 PRINT = 0
@@ -134,6 +136,7 @@ class Block(Record):
     runnable: int
     live_warps: int
     polled: int
+    stalled_turns: int
     shadow: "Shadow"
 
 
@@ -149,6 +152,7 @@ class Warp(Record):
     collecting: int
     converging: int
     paused: int
+    stalled: int  # These are paused too.
     held: int
     polled: int
     patience: int
@@ -177,7 +181,7 @@ class Thread(Record):
     y: int
     z: int
     local: int
-    local_top: int
+    local_count: int
     copies_started: int
     copies_landed: int
     copy_groups: int
@@ -196,7 +200,9 @@ class Barrier(Record):
     votes: int
 
 
-# At a barrier, a thread's `detail` is | expected threads: 30 bits | flags: 2 bits | barrier: 32 bits |.
+# At a barrier, a thread's `detail` is | expected threads: 30 bits | flags: 2 | place: 24 | barrier: 8 |.
+PLACE_SHIFT = 8
+BARRIER_MASK = (1 << PLACE_SHIFT) - 1
 ONLY_ARRIVE = 1 << 32
 VOTE = 1 << 33
 EXPECTED_SHIFT = 34

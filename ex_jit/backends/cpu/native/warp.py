@@ -5,6 +5,8 @@ from ex_jit.backends.cpu.native.state import DONE, Warp, exchange, lane_thread
 
 # The `detail` of `reduce`. Operands are widened by their sign, so one minimum serves both kinds.
 ADD, MIN, MAX, AND, OR, XOR = range(6)
+# NaN or -1, so that a kernel does not work by luck.
+_POISON = 0xFFFFFFFF
 
 
 @native
@@ -14,7 +16,7 @@ def shuffle(warp: Warp, lanes: int) -> int:
     while rest:
         slots = exchange(lane_thread(warp, lowest_bit(rest)))
         source = slots[1] & 31
-        slots[2] = U32(exchange(lane_thread(warp, source)))[0] if lanes >> source & 1 else 0
+        slots[2] = U32(exchange(lane_thread(warp, source)))[0] if lanes >> source & 1 else _POISON
         rest &= rest - 1
     return DONE
 

@@ -2,6 +2,7 @@
 
 import math
 import struct
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
 
@@ -99,6 +100,16 @@ class Pair(NamedTuple):
 Operand: TypeAlias = "str | int | Real | Address | Displaced | Negated | Pair | list[Operand]"
 
 
+def names_in(operands: Iterable[Operand]) -> Iterator[str]:
+    for operand in operands:
+        if isinstance(operand, list | Pair):
+            yield from names_in(operand)
+        elif isinstance(operand, Address | Negated) and operand[0]:
+            yield operand[0]
+        elif isinstance(operand, str):
+            yield operand
+
+
 class Variable:
     """A register, parameter or variable. An array of unknown length has a `size` of 0."""
 
@@ -188,6 +199,10 @@ class Instruction(NamedTuple):
     scope: Scope
     origin: Origin
     line: int
+
+    @property
+    def mnemonic(self) -> str:
+        return self.opcode.partition(".")[0]
 
 
 class Function(NamedTuple):

@@ -153,3 +153,11 @@ __global__ void dependent_launch(int* out) {
 #endif
     out[THREAD] += 1;
 }
+
+// Neither wait is volatile or atomic, yet both see the flag on a GPU.
+__global__ void wait_with_plain_loads(int* flags, bool fences) {
+    if (blockIdx.x == 1) flags[0] = 1;
+    else if (fences) while (!flags[0]) __threadfence();
+    else while (!__ldcv(flags)) {}
+    flags[1 + blockIdx.x] = 1;
+}

@@ -27,12 +27,6 @@ __global__ void dynamic(int* out) {
     *out = scratch[0];
 }
 
-__global__ void local_array(int* out, int index) {
-    int local[8] = {};
-    local[out[0]] = 1;
-    *out = local[index];
-}
-
 namespace tables { __device__ int squares[4]; }
 __constant__ int limits[4];
 
@@ -111,3 +105,17 @@ __global__ void count_for_ever(unsigned long long* out, unsigned long long step)
 }
 
 __global__ void __launch_bounds__(64) bounded() {}
+
+__global__ void unreached_mbarrier(unsigned expected) {
+    __shared__ unsigned long long barrier;
+    unsigned address = __cvta_generic_to_shared(&barrier), is_over = 0;
+    if (threadIdx.x == 0) asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(expected));
+    __syncthreads();
+    unsigned long long token;
+    asm volatile("mbarrier.arrive.shared.b64 %0, [%1];" : "=l"(token) : "r"(address));
+    while (!is_over) {
+        asm volatile("{ .reg .pred p; mbarrier.test_wait.shared.b64 p, [%1], %2; selp.b32 %0, 1, 0, p; }"
+                     : "=r"(is_over) : "r"(address), "l"(token));  // test
+        __nanosleep(20);
+    }
+}

@@ -90,3 +90,46 @@ __global__ void largest(float* out, bool peeks) {
     if (!peeks) __syncthreads();
     out[threadIdx.x] = top;
 }
+
+__global__ void fence_for_barrier(int* out) {
+    __shared__ int tile[64];
+    tile[threadIdx.x] = threadIdx.x;
+    __threadfence_block();
+    out[threadIdx.x] = tile[threadIdx.x / 2];
+}
+
+__global__ void fence_and_flag(int* out) {
+    __shared__ int cell;
+    __shared__ volatile int is_ready;
+    if (threadIdx.x == 0) is_ready = 0;
+    __syncthreads();
+    if (threadIdx.x == 40) cell = 7, __threadfence_block(), is_ready = 1;
+    while (!is_ready) {}
+    __threadfence_block();
+    out[threadIdx.x] = cell;
+}
+
+// The lanes of one warp leave the loop at different times, unless `count` is a multiple of 32.
+__global__ void barrier_in_uneven_loop(int* out, int count) {
+    for (int i = threadIdx.x; i < count; i += blockDim.x) {
+        out[threadIdx.x] += 1;
+        __syncthreads();  // in the loop
+    }
+    out[threadIdx.x] += 1;
+    __syncthreads();  // after the loop
+}
+
+struct Tagged { int value; char tag; };
+struct __align__(16) Point { int x, y, z; };
+
+__global__ void copy_padded(int* out, bool sets_z) {
+    __shared__ Tagged tagged[64], reversed[64];
+    __shared__ Point points[64], mirrored[64];
+    int i = threadIdx.x;
+    tagged[i].value = points[i].x = points[i].y = i, tagged[i].tag = 1;
+    if (sets_z) points[i].z = 2;
+    __syncthreads();
+    reversed[i] = tagged[63 - i], mirrored[i] = points[63 - i];
+    __syncthreads();
+    out[i] = reversed[63 - i].value + reversed[63 - i].tag + mirrored[63 - i].y + points[63 - i].z;
+}

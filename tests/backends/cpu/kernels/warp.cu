@@ -67,3 +67,12 @@ __global__ void elect(int* out) {
     asm volatile("{ .reg .pred p; elect.sync %0|p, -1; selp.s32 %1, 1, 0, p; }" : "=r"(ROW(0)), "=r"(ROW(1)));
 }
 #endif
+
+__global__ void shuffle_from_exited(int* out) {
+    if (LANE < 20) ROW(0) = __shfl_down_sync(0xFFFFF, LANE, 16);
+}
+
+// CUB spells it so.
+__global__ void modifiers_in_another_order(int* out) {
+    asm volatile("{ .reg .pred p; setp.lt.u32 p, %1, 3; vote.ballot.sync.b32 %0, p, -1; }" : "=r"(ROW(0)) : "r"(LANE));
+}

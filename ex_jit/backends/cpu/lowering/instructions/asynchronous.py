@@ -97,11 +97,12 @@ def test_phase(e: Emitter, op: Operation) -> None:
     destination, address, given = op.expect(3, 4)[:3]
     phase = e.read(given, U32 if op.take("parity") else U64).resize(1)
     is_over = _operate(e, op, address, mbarriers.READ).resize(1) ^ phase
-    with e.only_if(~is_over):
-        e.poll("shared", state.BUDGET // 2)
+    e.write(destination, is_over)
     with e.only_if(is_over):
         access.acquire(e)
-    e.write(destination, is_over)
+    with e.only_if(~is_over):
+        e.poll("shared", state.BUDGET // 2)
+        e.suspend(state.STALLED)
 
 
 @instruction("mbarrier.pending_count", types=("b64",))

@@ -45,7 +45,7 @@ def atomic(e: Emitter, op: Operation) -> None:
 
     host = access.locate(e, place, size * count, state.WRITE)
     for index, result in enumerate(results):
-        flags = state.WRITE | state.STRONG | (access.needs_value(e, [result]) if update != "exch" else 0)
+        flags = state.WRITE | state.STRONG | (access.needs_value(e) if update != "exch" else 0)
         access.observe(e, place, index * size, size, flags)
         values = [source[index] for source in sources]
         e.write(result, e.outline((op.opcode, place.space), apply, host + index * size, *values))
@@ -85,10 +85,13 @@ def _update_float(old: Value, operand: Value, type: Type, update: str, flushes: 
 
 @instruction("membar", "fence")
 def fence(e: Emitter, op: Operation) -> None:
+    is_for_block = op.take("cta")
     access.take_order(op, "")
     for choices in (("gl",), ("proxy",), ("alias", "async"), ("mbarrier_init",), access.SPACES):
         op.choose(choices, "")
     op.expect(0)
     e.lines.append("fence seq_cst")
-    access.acquire(e)
+    # It orders nothing until another thread reads a flag, and that read acquires.
     access.release(e)
+    # A loop that waits for a plain variable has a fence, which makes the compiler read it again.
+    e.poll("shared" if is_for_block else "global")

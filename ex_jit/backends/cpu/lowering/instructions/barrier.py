@@ -1,6 +1,5 @@
 """Block barriers."""
 
-from ex_jit.backends.cpu.lowering.builder import Value
 from ex_jit.backends.cpu.lowering.emitter import Emitter
 from ex_jit.backends.cpu.lowering.table import Operation, instruction
 from ex_jit.backends.cpu.native import barriers, state
@@ -9,9 +8,13 @@ from ex_jit.backends.cpu.ptx.syntax import PRED, U32, Operand
 
 def _arrive(e: Emitter, op: Operation, operands: list[Operand], flags: int) -> None:
     op.take("cta")
-    op.take("aligned")
+    is_aligned = op.take("aligned") or op.name == "bar"
     number, *count = (e.read(operand, U32).resize(64) for operand in operands)
-    detail: Value = number | flags
+    detail = number.at_most(state.BARRIER_MASK) | flags
+    if is_aligned and e.checks_races:
+        # Lanes then meet only at one place in the source, though the compiler may have made copies of it.
+        place = e.barrier_places.setdefault(e.instruction.origin, len(e.barrier_places))
+        detail |= place << state.PLACE_SHIFT
     if count:
         detail |= count[0].at_most(1 << 20) << state.EXPECTED_SHIFT
     e.collect(barriers.arrive, detail)

@@ -5,7 +5,7 @@ from ex_jit.backends.cpu.lowering import frames
 from ex_jit.backends.cpu.lowering.builder import Value
 from ex_jit.backends.cpu.lowering.emitter import Emitter, llvm_type
 from ex_jit.backends.cpu.lowering.table import Operation, instruction
-from ex_jit.backends.cpu.native import state
+from ex_jit.backends.cpu.native import stack, state
 from ex_jit.backends.cpu.native.state import Thread
 from ex_jit.backends.cpu.ptx.syntax import U64, Function, Operand, Prototype, PtxError, Targets, Variable
 
@@ -161,40 +161,38 @@ def leave(e: Emitter, op: Operation) -> None:
     if e.frame.function.is_kernel:
         e.stop(state.DONE)
         return
-    e.set("local_top", e.load_frame("i64", frames.CALLER_LOCAL_TOP))
+    e.set("local_count", e.callers_windows())
     e.set("resume", e.load_frame("i64", frames.RETURN_POINT))
     e.set("frame", e.load_frame("i64", frames.CALLER_FRAME))
     e.stop(state.JUMPED)
 
 
-def push_local(e: Emitter, top: Value, size: Value, alignment: int) -> Value:
-    """Take zeroed local memory above `top`, and return its offset."""
-    base, room = top + (alignment - 1) & -alignment, e.of_run("local_bytes")
-    e.fail_unless((size <= room) & (base + size <= room), state.STACK_OVERFLOW)
-    e.set("local_top", base + size)
-    e.fill(e.value("i8*", f"inttoptr {e.of_thread('local') + base} to i8*"), size)
-    return base
+def push_local(e: Emitter, size: Value | int, parts: int = 0) -> None:
+    e.attempt(stack.push, size, parts)
+    e.forget("local_count")
 
 
 @instruction("alloca", types=("u64",))
 def allocate_local(e: Emitter, op: Operation) -> None:
     destination, size, alignment = [*op.expect(2, 3), 8][:3]
-    if not isinstance(alignment, int) or alignment.bit_count() != 1 or not 0 < alignment <= 1 << 23:
-        raise PtxError("the alignment must be a power of two")
+    if not isinstance(alignment, int) or alignment.bit_count() != 1 or not 0 < alignment <= 1 << 16:
+        raise PtxError("the alignment must be a power of two, up to 65536")
     e.allocates = True
-    base = push_local(e, e.of_thread("local_top"), e.read(size, U64), alignment)
-    e.write(destination, base + addresses.LOCAL_START)
+    address = e.local_address(e.of_thread("local_count"))
+    push_local(e, e.read(size, U64))
+    e.write(destination, address)
 
 
 @instruction("stacksave", types=("u64",))
 def save_stack(e: Emitter, op: Operation) -> None:
-    e.write(op.expect(1)[0], e.of_thread("local_top"))
+    e.write(op.expect(1)[0], e.of_thread("local_count"))
 
 
 @instruction("stackrestore", types=("u64",))
 def restore_stack(e: Emitter, op: Operation) -> None:
-    top = e.read(op.expect(1)[0], U64)
-    e.fail_unless(top <= e.of_thread("local_top"), state.STACK_OVERFLOW)
-    e.set("local_top", top)
+    count = e.read(op.expect(1)[0], U64)
+    # The callers' windows come back into use at the return, so nothing may be written over them.
+    e.fail_unless((count >= e.callers_windows()) & (count <= e.of_thread("local_count")), state.BAD_RESTORE)
+    e.set("local_count", count)
     # Bounds that were worked out for the larger stack no longer hold.
     e.start_stretch(e.new_name())

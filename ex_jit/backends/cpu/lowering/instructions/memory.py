@@ -31,6 +31,9 @@ def move(e: Emitter, op: Operation) -> None:
 
 @instruction("ld", "ldu", types=_STORABLE)
 def load(e: Emitter, op: Operation) -> None:
+    # These pass by the nearest cache, so a loop can wait with them.
+    if op.choose(("cv", "cg"), ""):
+        e.poll("global", cost=0)
     access.take_cache_hints(op)
     destination, address = op.expect(2)
     items, type, size = e.elements(destination, take_vector(op)), llvm_type(op.type), op.type.size
@@ -39,7 +42,7 @@ def load(e: Emitter, op: Operation) -> None:
     if parameter := _named_parameter(e, address, size, len(items)):
         values = [_load_parameter(e, *parameter, index * size, type) for index in range(len(items))]
     else:
-        _keep_in_step(e, space, order)
+        _keep_in_step(e, address, space, order)
         place = access.place_of(e, address, space)
         host = access.locate(e, place, size * len(items), 0)
         if access.is_watched(e, place):
@@ -59,7 +62,7 @@ def store(e: Emitter, op: Operation) -> None:
     address, source = op.expect(2)
     items, size = e.elements(source, take_vector(op)), op.type.size
     space, order = access.take_space(op), access.take_order(op, "weak")
-    _keep_in_step(e, space, order)
+    _keep_in_step(e, address, space, order)
     values = [e.read(item, op.type) for item in items]
     if parameter := _named_parameter(e, address, size, len(items)):
         variable, offset = parameter
@@ -78,10 +81,14 @@ def store(e: Emitter, op: Operation) -> None:
         e.store(value, host + index * size if index else host)
 
 
-def _keep_in_step(e: Emitter, space: str, order: str) -> None:
+def _keep_in_step(e: Emitter, address: Operand, space: str, order: str) -> None:
     """Older code lets a warp's lanes share data through volatile shared memory, with no `__syncwarp`."""
-    if order == "volatile" and space in ("shared", "generic"):
+    if order == "volatile" and space == "shared":
         e.converge()
+    elif order == "volatile" and space == "generic":
+        slot = access.place_of(e, address, space).generic() >> addresses.GLOBAL_BITS
+        with e.only_if(slot.eq(addresses.slot_of(addresses.SHARED_BASE))):
+            e.converge()
 
 
 def _named_parameter(e: Emitter, address: Operand, size: int, count: int) -> tuple[Variable, int] | None:
@@ -89,7 +96,7 @@ def _named_parameter(e: Emitter, address: Operand, size: int, count: int) -> tup
     if not isinstance(address, Address):
         return None
     variable = e.find(address.base or 0)
-    if not isinstance(variable, Variable) or variable.space != "param" or variable in e.frame.local_offsets:
+    if not isinstance(variable, Variable) or variable.space != "param" or variable in e.frame.local_windows:
         return None
     if not 0 <= address.offset <= variable.size - size * count or address.offset % size:
         raise PtxError(f"offset {address.offset} of {variable.name} is misaligned or out of bounds")

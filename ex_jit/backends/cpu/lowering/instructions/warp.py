@@ -48,8 +48,9 @@ def _source_lane(mode: str, lane: Value, b: Value, c: Value) -> Value:
     return (source >= bound if mode == "up" else source <= bound).select(source, lane | 32)
 
 
-@instruction("shfl.sync", types=("b32",))
+@instruction("shfl", types=("b32",))
 def shuffle(e: Emitter, op: Operation) -> None:
+    op.choose(("sync",))
     destination, *operands = op.expect(5)
     value, b, c, mask = (e.read(operand, B32) for operand in operands)
     mode, lane = op.choose(_SHUFFLES), special.lane(e).resize(32)
@@ -65,8 +66,9 @@ def _ballot(e: Emitter, vote: Value, mask: Operand, kind: int) -> tuple[Value, V
     return e.receive(1, "i32"), e.receive(2, "i32")
 
 
-@instruction("vote.sync", types=("pred", "b32"))
+@instruction("vote", types=("pred", "b32"))
 def vote(e: Emitter, op: Operation) -> None:
+    op.choose(("sync",))
     destination, source, mask = op.expect(3)
     mode = op.choose(("all", "any", "uni") if op.type is PRED else ("ballot",))
     yes, voters = _ballot(e, e.read(source, PRED), mask, _VOTE)
@@ -96,8 +98,9 @@ def match(e: Emitter, op: Operation) -> None:
     _write_with_flag(e, destination, unanimous.select(equal, 0) if wants_all else equal, unanimous)
 
 
-@instruction("redux.sync", types=("u32", "s32", "b32"))
+@instruction("redux", types=("u32", "s32", "b32"))
 def reduce(e: Emitter, op: Operation) -> None:
+    op.choose(("sync",))
     destination, source, mask = op.expect(3)
     e.send(e.read(source, op.type).resize(64))
     e.collect(warp.reduce, _REDUCTIONS[op.choose(_REDUCTIONS)], e.read(mask, B32))
