@@ -20,8 +20,8 @@ def test_the_decorator_starts_no_driver():
             raise SystemExit("called too early")
 
         ex_jit.default_registry(), ex_jit.Registry("cuda"), ex_jit.ops.gelu_tanh_mul
-        assert not [name for name in sys.modules if name.startswith(("cuda", "llvmlite", "ex_jit.backends.c"))
-                    and name != "ex_jit.backends.contract"]
+        heavy = {"cuda.bindings", "llvmlite", "ex_jit.backends.cuda", "ex_jit.backends.cpu"}
+        assert heavy.isdisjoint(sys.modules)
     """)
 
 
