@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ex_jit.backends.cpu import pointees, sources
 from ex_jit.backends.cpu.native import state
-from ex_jit.backends.cpu.native.state import Block, Run, Thread, Warp
+from ex_jit.backends.cpu.native.state import Block, FrameHeader, Run, Thread, Warp
 from ex_jit.backends.cpu.plan import Plan
 from ex_jit.errors import KernelFault
 
@@ -16,7 +16,7 @@ _Words = tuple[str, str]
 def report(plan: Plan, thread: Thread, problem: str, advice: str) -> KernelFault:
     block = thread.block
     return KernelFault(
-        f"The kernel {plan.signature.name} faulted at {_place(plan, thread.site)}, in block "
+        f"The kernel {plan.signature.name} faulted at {_place_of(plan, thread)}, in block "
         f"({block.x}, {block.y}, {block.z}), {_name(thread)}: {problem}. {advice}".rstrip()
     )
 
@@ -29,11 +29,20 @@ def explain(plan: Plan, run: Run) -> KernelFault:
     return report(plan, run.stopped, problem.format(detail=run.fault_detail % 2**64, opcode=opcode), advice)
 
 
-def _place(plan: Plan, site: int) -> str:
-    translation = plan.executable.translation
-    return sources.describe(
-        translation.sites[site].origin, translation.sites[site].ptx_line, translation.files
-    )
+def _place(plan: Plan, *numbers: int) -> str:
+    """Of a site and the calls that led to it. Library code is named only if there is no other."""
+    files, sites = plan.executable.translation.files, [plan.executable.translation.sites[n] for n in numbers]
+    shown = [site for site in sites if sources.is_own(site.origin, files)] or sites[:1]
+    places = dict.fromkeys(sources.describe(site.origin, site.ptx_line, files) for site in shown)
+    return ", called from ".join(places)
+
+
+def _place_of(plan: Plan, thread: Thread) -> str:
+    sites, frame = [thread.site], FrameHeader(thread.frame)
+    while frame != thread + state.FRAMES_OFFSET:
+        sites.append(frame.call_site)
+        frame = frame.caller
+    return _place(plan, *dict.fromkeys(sites))
 
 
 def _name(thread: Thread) -> str:
@@ -115,7 +124,7 @@ def _waits_for(plan: Plan, thread: Thread) -> str:
     elif opcode.startswith("bar") and "warp" not in opcode:
         expected = thread.detail >> state.EXPECTED_SHIFT
         what = f"barrier {thread.detail & state.BARRIER_MASK} for {expected or 'all'} threads"
-    return f"waiting in {what} at {_place(plan, thread.site)}"
+    return f"waiting in {what} at {_place_of(plan, thread)}"
 
 
 def _trap(plan: Plan, run: Run) -> _Words:

@@ -13,6 +13,11 @@ def describe(origin: Sequence[tuple[int, int]], ptx_line: int, files: Mapping[st
     return ", inlined at ".join(own or places) or f"line {ptx_line} of the PTX"
 
 
+def is_own(origin: Sequence[tuple[int, int]], files: Mapping[str, str]) -> bool:
+    """Whether the code comes from a known line outside the toolkit."""
+    return any(not _file_name(files.get(str(file), "")).startswith(_TOOLKIT) for file, _ in origin)
+
+
 def _file_name(text: str) -> str:
     data = re.sub(
         rb"\\([0-3][0-7]{2})", lambda match: bytes([int(match[1], 8)]), text.encode(errors="replace")

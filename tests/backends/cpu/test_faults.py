@@ -8,7 +8,7 @@ import pytest
 
 import ex_jit
 from ex_jit.backends.cpu import addresses
-from tests.backends.cpu.support import line_of, module
+from tests.backends.cpu.support import KERNELS, line_of, module
 
 
 def fault(name, *arguments, grid=1, block=1, **options):
@@ -54,6 +54,15 @@ def test_views_of_one_host_array_are_bounded_on_their_own():
 
 def test_an_inlined_function_is_named_with_its_caller():
     assert f"at {line('fetch')}, inlined at {line('inlined')}," in fault("inlined", np.zeros(1, "f4"), 1)
+
+
+def test_a_call_is_named_too_and_library_code_is_not():
+    debug = ex_jit.Module(KERNELS / "locals.cu", options=["-G"])
+    with pytest.raises(ex_jit.KernelFault) as caught:
+        debug.kernel("count_in_function")(ints(), 1, grid=1, block=1)
+    assert f"at {line_of('locals.cu', 'count')}, called from {line_of('locals.cu', 'call')}, in" in str(
+        caught.value
+    )
 
 
 @pytest.mark.parametrize(("index", "thread", "offset"), [(1, 31, 128), (-1, 0, -4)])

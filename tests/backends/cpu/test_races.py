@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ex_jit
-from tests.backends.cpu.support import line_of, module
+from tests.backends.cpu.support import KERNELS, line_of, module
 
 pytestmark = pytest.mark.usefixtures("all_checks")
 
@@ -121,3 +121,12 @@ def test_the_lanes_of_a_warp_must_reach_the_same_barrier():
 def test_a_struct_may_be_copied_with_its_padding():
     np.testing.assert_array_equal(launch("copy_padded", True), 2 * np.arange(64) + 3)
     assert "uninitialised read of 4 bytes at offset 1016" in alarm("copy_padded", False)
+
+
+def test_a_debug_build_raises_no_more_alarms():
+    debug = ex_jit.Module(KERNELS / "races.cu", options=["-G"])
+    largest, copied = np.zeros(64, "f4"), np.zeros(64, "i4")
+    debug.kernel("largest")(largest, False, grid=1, block=64)
+    debug.kernel("copy_padded")(copied, True, grid=1, block=64)
+    assert largest.tolist() == [63] * 64
+    np.testing.assert_array_equal(copied, 2 * np.arange(64) + 3)

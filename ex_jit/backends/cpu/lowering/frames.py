@@ -9,13 +9,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from ex_jit.backends.cpu.lowering import depots, leniency
-from ex_jit.backends.cpu.native.state import Window
+from ex_jit.backends.cpu.native.state import FrameHeader, Window
 from ex_jit.backends.cpu.ptx.body import Body
 from ex_jit.backends.cpu.ptx.syntax import Displaced, Function, Prototype, Variable
 
-# The header's slots
-RETURN_POINT, CALLER_FRAME, CALLER_LOCAL_COUNT = 0, 8, 16
-HEADER_BYTES = 32
+RETURN_POINT, CALLER_FRAME, CALL_SITE, CALLER_LOCAL_COUNT = range(0, FrameHeader.SIZE, 8)
 
 
 def round_up(number: int, multiple: int) -> int:
@@ -24,7 +22,7 @@ def round_up(number: int, multiple: int) -> int:
 
 def call_layout(prototype: Prototype) -> tuple[dict[Variable, int], int]:
     """The offset of each parameter and result in the callee's frame, and where the results start."""
-    offsets, offset = {}, HEADER_BYTES
+    offsets, offset = {}, FrameHeader.SIZE
     for variable in (*prototype.parameters, *prototype.results):
         offsets[variable] = offset
         offset += round_up(variable.size, 16)
@@ -40,7 +38,7 @@ class Frame:
         # Code to write just before the instruction at each position.
         self.postponed: dict[int, list[Callable[[], None]]] = defaultdict(list)
         self.offsets: dict[Variable, int] = {}
-        self.cleared_from = self._end = HEADER_BYTES
+        self.cleared_from = self._end = FrameHeader.SIZE
         if not function.is_kernel:
             self.offsets, self.cleared_from = call_layout(function.prototype)
             self._end += sum(round_up(variable.size, 16) for variable in self.offsets)

@@ -18,8 +18,18 @@ def swap_guesses(body: Body) -> set[str]:
     `old = *p; do { assumed = old; old = atomicCAS(p, assumed, f(assumed)); } while (assumed != old);` is how
     CUDA's own headers build an atomic. Its first read races, but a stale value costs only one more turn.
     """
-    swaps = (item for item in body.instructions if {"atom", "cas"} <= set(item.opcode.split(".")))
-    return _with_sources(body, (name for swap in swaps for name in names_in(swap.operands[2:3])))
+    expected: list[Operand] = []
+    loaded: list[Operand] = []
+    for instruction in body.instructions:
+        match instruction.mnemonic, instruction.operands:
+            case "atom", [_, _, guess, *_] if "cas" in instruction.opcode.split("."):
+                expected.append(guess)
+            case "ld", [destination, *_]:
+                loaded.append(destination)
+            # With -G, `atomicCAS` and the casts are calls, so any load before it may be the one.
+            case "call", [_, str(callee), _] if "atomiccas" in callee.lower():
+                expected += loaded
+    return _with_sources(body, names_in(expected))
 
 
 def computed_with(body: Body) -> set[str]:
@@ -40,9 +50,16 @@ def continues_a_load(body: Body, position: int, offset: int) -> bool:
     """
     address = body.instructions[position].operands[1]
     assert isinstance(address, Address)
-    for other in body.instructions[max(0, position - _REACH) : position + _REACH]:
+    offsets = {address.base: offset}
+    nearby = body.instructions[max(0, position - _REACH) : position + _REACH]
+    for other in nearby:
+        # With -G, a member's address may be worked out apart from its load.
         match other.mnemonic, other.operands:
-            case "ld", [_, Address(address.base, start), *_] if 0 < offset - start <= _MAX_PADDING:
+            case "add", [address.base, str(source), int(distance)] if source != address.base:
+                offsets[source] = offset + distance
+    for other in nearby:
+        match other.mnemonic, other.operands:
+            case "ld", [_, Address(base, start), *_] if 0 < offsets.get(base, start) - start <= _MAX_PADDING:
                 return True
     return False
 

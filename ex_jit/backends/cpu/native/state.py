@@ -190,6 +190,15 @@ class Thread(Record):
 FRAMES_OFFSET = (Thread.SIZE + 8 * EXCHANGE_SLOTS + 15) // 16 * 16
 
 
+class FrameHeader(Record):
+    """The start of each frame. `caller` is a frame, and `local_count` what the thread's was at the call."""
+
+    return_point: int
+    caller: "FrameHeader"
+    call_site: int
+    local_count: int
+
+
 class Barrier(Record):
     """`expected` is 0 for all the block's threads. `waiting` has a bit for each warp."""
 

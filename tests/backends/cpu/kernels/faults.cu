@@ -106,6 +106,8 @@ __global__ void count_for_ever(unsigned long long* out, unsigned long long step)
 
 __global__ void __launch_bounds__(64) bounded() {}
 
+#define TEST_WAIT "{ .reg .pred p; mbarrier.test_wait.shared.b64 p, [%1], %2; selp.b32 %0, 1, 0, p; }"
+
 __global__ void unreached_mbarrier(unsigned expected) {
     __shared__ unsigned long long barrier;
     unsigned address = __cvta_generic_to_shared(&barrier), is_over = 0;
@@ -114,8 +116,7 @@ __global__ void unreached_mbarrier(unsigned expected) {
     unsigned long long token;
     asm volatile("mbarrier.arrive.shared.b64 %0, [%1];" : "=l"(token) : "r"(address));
     while (!is_over) {
-        asm volatile("{ .reg .pred p; mbarrier.test_wait.shared.b64 p, [%1], %2; selp.b32 %0, 1, 0, p; }"
-                     : "=r"(is_over) : "r"(address), "l"(token));  // test
+        asm volatile(TEST_WAIT : "=r"(is_over) : "r"(address), "l"(token));  // test
         __nanosleep(20);
     }
 }

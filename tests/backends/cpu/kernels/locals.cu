@@ -21,6 +21,10 @@ __device__ __noinline__ void lend(int** borrower) {
     *borrower = items;
 }
 
+__device__ void count(int* counter) { atomicAdd(counter, 1); }  // count
+
+__global__ void count_in_function(int* counters, int index) { count(counters + index); }  // call
+
 __global__ void dangling(int* out, int** borrower) {
     lend(borrower);
     *out = **(int* volatile*)borrower;

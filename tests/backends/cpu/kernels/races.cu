@@ -119,7 +119,7 @@ __global__ void barrier_in_uneven_loop(int* out, int count) {
     __syncthreads();  // after the loop
 }
 
-struct Tagged { int value; char tag; };
+struct Tagged { long long value; char tag; };
 struct __align__(16) Point { int x, y, z; };
 
 __global__ void copy_padded(int* out, bool sets_z) {

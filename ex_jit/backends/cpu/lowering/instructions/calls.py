@@ -111,7 +111,11 @@ def _call(
     callee = own + e.late(lambda: frame.size)
     e.fail_unless(callee + e.late(e.largest_callee) <= e.of_thread("local"), state.STACK_OVERFLOW)
 
-    stores = {frames.RETURN_POINT: e.integer(64, e.resume_point(following)), frames.CALLER_FRAME: own}
+    stores = {
+        frames.RETURN_POINT: e.integer(64, e.resume_point(following)),
+        frames.CALLER_FRAME: own,
+        frames.CALL_SITE: e.integer(64, e.site()),
+    }
     for operand, formal in _pairs(arguments, prototype.parameters):
         if (slot := _parameter(e, operand, formal)) is None:
             stores[offsets[formal]] = e.read(operand, formal.type)
