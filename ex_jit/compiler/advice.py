@@ -1,18 +1,22 @@
 """Error messages that say what to do about NVRTC's log."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ex_jit.compiler.contract import Job
 from ex_jit.compiler.declarations import Declarations
 from ex_jit.compiler.diagnostics import TOOLKIT, Diagnostic, join
-from ex_jit.compiler.toolkit import LAYOUTS, Toolkit
+from ex_jit.compiler.toolkit import CURAND, LAYOUTS, Toolkit
 from ex_jit.errors import CompileError
+from ex_jit.program import EntryPoint
 
 _SHOWN_ERRORS = 8
 _SIGNS_OF_HOST_CODE = (
-    r'cannot open source file "(?:torch/|ATen/|c10/|pybind11/|Python\.h|cublas|cudnn|cufft|thrust/\w+_vector)'
-    r'|host (?:function|variable)s? (?:is|are) not allowed|"std" has no member "(?:cout|cerr|vector|string)"'
+    r'cannot open source file "(?:torch/|ATen/|c10/|pybind11/|Python\.h|cublas|cudnn|cufft|cusparse|cusolver'
+    r"|nccl|nvtx|nvToolsExt|mpi\.h|GL/|helper_(?:cuda|functions|timer|string|image|gl))"
+    r"|host(?:__)? (?:function|variable)s? (?:is|are) not allowed|device-side kernel launch|function main"
+    r'|"std" has no member "(?:cout|cerr|vector|string|\w*stream)"|identifier "(?:FILE|std(?:err|out))"'
+    r'|identifier "cuda(?:Malloc|Mem|Free|Device|Get|Set|Event|Stream)\w*"'
 )
 _HOST_CODE = (
     "This file has host code, and NVRTC compiles only device code. Put main(), launches with <<<...>>> and "
@@ -23,17 +27,48 @@ _TWO_COPIES_OF_CCCL = (
     "Your own copy of CCCL is mixed with the toolkit's, because only the headers that your source reaches "
     "are taken from yours. Include the CCCL headers that the toolkit's need, such as <cuda/atomic>, yourself."
 )
+_SYSTEM_FOLDER = (
+    "An include folder holds the system's or a CUDA toolkit's own headers, which are for host compilers. "
+    "Remove it from include_dirs (-I): ex-jit supplies those headers."
+)
+_INT64 = (
+    "int64_t is long long in NVRTC's own headers, and long under nvcc. If that is the cause, cast to the "
+    "exact type that is needed."
+)
 # The first pattern that is found in the error gives the advice.
 _ADVICE = (
     (
         r"\b(?:__)?kernel\s+void\b|get_global_id",
         "The source looks like OpenCL C. Give it a name that ends in .cl, and run it on the device opencl.",
     ),
+    (
+        rf"^{TOOLKIT}/(?:thrust/|cub/(?:device|detail)/).*(?:JIT mode|open source file|\"std\"|NVRTC)",
+        "Thrust's containers and algorithms and CUB's device-wide ones are host code, which NVRTC cannot "
+        "compile. Put their includes under `#ifndef __CUDACC_RTC__`; a kernel can use cub/block/.",
+    ),
     (_SIGNS_OF_HOST_CODE, _HOST_CODE),
+    (
+        r'cannot open source file "cupy/',
+        "Of CuPy's headers, only cupy/complex.cuh and cupy/math_constants.h are supplied. For float16, "
+        "include <cuda_fp16.h> and use __half.",
+    ),
     (
         r"cannot open source file",
         "Check the header's name, then add its folder to include_dirs (-I), or its text to headers. "
         "The working directory is not searched.",
+    ),
+    (
+        r'"__global__" does not apply here',
+        "The type of the kernel's first parameter may be undefined. Check it, and include its header.",
+    ),
+    (
+        r'"std" has no member|"cuda::std::.*cannot be specialized',
+        "NVRTC has no C++ library, so std holds only some names, taken from cuda::std. Include the header of "
+        "this one, or use or specialise the one in cuda::std.",
+    ),
+    (
+        r'conversion from "\S*complex<double>" to "\S*complex<float>',
+        "Write complex<float>(...) around it: here that conversion is not implicit.",
     ),
     (r"(?i)out.of.memory", "The compiler ran out of memory. Free some, or split or simplify the source."),
     (
@@ -73,25 +108,40 @@ def compile_error(job: Job, target: str, diagnostics: Sequence[Diagnostic], tool
     if len(errors) > _SHOWN_ERRORS:
         shown += f"\n\n{len(errors) - _SHOWN_ERRORS} more errors are in this exception's `log`."
     # Later errors tend to follow from the first.
-    cause = join(errors[:1])
-    advice = next((advice for pattern, advice in _ADVICE if re.search(pattern, cause)), "")
-    if cause.startswith(f"{TOOLKIT}/cuda/") and "cuda/std/version" in job.snapshot.files:
-        advice = _TWO_COPIES_OF_CCCL
+    advice = _advice_on(errors[0], job, toolkit) if errors else ""
     if "cannot open source file" in shown and (wheels := missing_wheels(toolkit)):
         advice += f" If it is one of CUDA's headers: pip install {' '.join(wheels)}"
     message = f"Cannot compile {describe_job(job)} for {target}:\n\n{shown}\n\n{advice}"
     return CompileError(message.rstrip(), join(diagnostics))
 
 
+def _advice_on(error: Diagnostic, job: Job, toolkit: Toolkit) -> str:
+    files = job.snapshot.files
+    if error.file.startswith(f"{TOOLKIT}/cuda/") and "cuda/std/version" in files:
+        return _TWO_COPIES_OF_CCCL
+    if 'source file "bits/' in error.text or (
+        error.file == "cuda.h" and b"CUDAAPI" in files.get("cuda.h", b"")
+    ):
+        return _SYSTEM_FOLDER
+    if 'source file "curand' in error.text and toolkit.release[0] in CURAND:
+        return f"Install cuRAND's headers: pip install {CURAND[toolkit.release[0]][0]}"
+    if error.may_come_of_int64:
+        return _INT64
+    return next((advice for pattern, advice in _ADVICE if re.search(pattern, error.text)), "")
+
+
 def instantiation_error(job: Job, diagnostics: Sequence[Diagnostic], declared: Declarations) -> CompileError:
     source = job.snapshot.source
     reasons = [diagnostic.text.partition("error: ")[2].partition("\n")[0] for diagnostic in diagnostics]
     reason = next((reason for reason in reasons if reason and "ame expression" not in reason), "")
+    name = (job.instantiation or "").partition("<")[0]
+    is_overloaded = sum(function.name == name and function.is_template for function in declared.functions) > 1
+    choose = f" To choose among overloads, add the parameters' types, as in {name}<...>(float*, int)."
     return CompileError(
         f"{source.path or source.name} has no kernel {job.instantiation}{': ' + reason if reason else ''}. "
         f"Its kernel templates are: {', '.join(declared.templates) or 'none'}. "
         f"Its other kernels are: {', '.join(declared.kernels) or 'none'}. "
-        "Check the name, and the number and kinds of the template arguments.",
+        f"Check the name, and the number and kinds of the template arguments.{choose * is_overloaded}",
         join(diagnostics),
     )
 
@@ -102,6 +152,14 @@ def no_kernel_error(job: Job, target: str, log: str) -> CompileError:
         "body; check that no #if or comment leaves it out.",
         log,
     )
+
+
+def notes_on_unknown_types(kernels: Mapping[str, EntryPoint]) -> list[str]:
+    return [
+        f"note: the compiler could not be asked about {name}, so its arguments are checked only by size."
+        for name, entry in kernels.items()
+        if any(parameter.kind == "opaque" for parameter in entry.signature.parameters)
+    ]
 
 
 def no_nvrtc_advice(choice: str | None) -> str:

@@ -117,15 +117,15 @@ class _Compilation:
             for message in earlier + messages
             if message.expression_index is None and not message.file.startswith(TOOLKIT)
         ]
-        for note in self._notes:
-            log.info(f"{self._job.snapshot.source.name}: {note}")
-        text = "\n\n".join(filter(None, ["\n".join(self._notes), diagnostics.join(relevant)]))
-
         usage = diagnostics.resource_usage(result["log"].decode(errors="replace"))
         kernels = {
             name: replace(entry, **usage.get(entry.symbol, diagnostics.Usage())._asdict())
             for name, entry in self._inventory.kernels(ptx, result["lowered"]).items()
         }
+        notes = [*self._notes, *advice.notes_on_unknown_types(kernels)]
+        for note in notes:
+            log.info(f"{self._job.snapshot.source.name}: {note}")
+        text = "\n\n".join(filter(None, ["\n".join(notes), diagnostics.join(relevant)]))
         if not kernels and not self._inventory.may_have_templates():
             raise advice.no_kernel_error(self._job, self._target, text)
 

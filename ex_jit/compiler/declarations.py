@@ -5,14 +5,17 @@ names of parameters and of templates rest on the text alone.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ex_jit.compiler.lexer import without_comments
 from ex_jit.compiler.names import blank_template_arguments, split_list
 
-_DIRECTIVE = re.compile(r"^[ \t]*#(?:.*\\\n)*.*", re.MULTILINE)
-_KERNEL_MACRO = re.compile(r"#[ \t]*define[ \t]+(\w+)[ \t].*__global__[^;{\n]*$", re.MULTILINE)
+_DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(if|el|endif)?(?:.*\\\n)*.*", re.MULTILINE)
+# What stays of each conditional directive. Python counts these characters as white space.
+_IF, _ELSE, _ENDIF = "\x1c\x1d\x1e"
+_CONDITIONALS = {"if": _IF, "el": _ELSE, "endif": _ENDIF, None: ""}
+_DEFINITION = re.compile(r"define[ \t]+(\w+)((?:.*\\\n)*.*)")
 _MAY_DECLARE_VARIABLE = re.compile(r"__constant__|__managed__|__device__[^(;{]{0,200}+(?:[;{]|(?<=__)\()")
 _MEMORY_SPACE = re.compile(r"\b__(?:device|constant)__\b")
 _NOT_A_VARIABLE = re.compile(
@@ -34,17 +37,34 @@ class Function(NamedTuple):
 
 
 class Declarations:
-    def __init__(self, files: Mapping[str, bytes]) -> None:
+    def __init__(self, files: Mapping[str, bytes], directives: str = "") -> None:
         self.code = {name: without_comments(text, lambda _: b'""') for name, text in files.items()}
         self.functions: list[Function] = []
         self.variables: list[str] = []
         self.namespaces = {""}
-        marked = [code for code in self.code.values() if "__global__" in code]
-        markers = ["__global__", *(name for code in marked for name in _KERNEL_MACRO.findall(code))]
-        self._kernel_marker = re.compile(rf"\b(?:{'|'.join(markers)})\b")
+
+        definitions = [
+            pair for code in (directives, *self.code.values()) for pair in _DEFINITION.findall(code)
+        ]
+        self.macros = {name for name, _ in definitions}
+        markers = _words_for("__global__", definitions)
+        self._kernel_marker = _any_of(markers)
+        self._template_marker = _any_of(_words_for("template", definitions))
+        # Such a template shows neither in the declarations nor in the PTX.
+        self.has_macro_for_templates = any(
+            self._template_marker.search(body) and self._kernel_marker.search(body) for _, body in definitions
+        )
+        scope_macros = {
+            name: body.replace("\\\n", " ")
+            for name, body in definitions
+            if body.count("{") != body.count("}")
+        }
         for code in self.code.values():
             if any(marker in code for marker in markers) or _MAY_DECLARE_VARIABLE.search(code):
-                for scope, statement, has_body in _statements(_DIRECTIVE.sub("", code)):
+                code = _DIRECTIVE.sub(lambda match: _CONDITIONALS[match[1]], code)
+                if scope_macros:
+                    code = _any_of(scope_macros).sub(lambda match: scope_macros[match[0]], code)
+                for scope, statement, has_body in _statements(code):
                     self._add(scope, statement, has_body)
 
     @property
@@ -81,8 +101,9 @@ class Declarations:
             if has_body and calls and not calls[-1][1]:
                 name, _, parameters = calls[-1]
                 names = tuple(_declared_name(item) for item in split_list(parameters) if item != "void")
+                names = tuple("" if name in self.macros else name for name in names)
                 is_template = bool(
-                    re.search(r"\btemplate\b", statement) or re.search(r"\bauto\b", parameters)
+                    self._template_marker.search(statement) or re.search(r"\bauto\b", parameters)
                 )
                 self.functions.append(Function(scope + name, names, is_template))
         elif _MEMORY_SPACE.search(statement) and not _NOT_A_VARIABLE.search(statement):
@@ -94,13 +115,38 @@ class Declarations:
                     self.variables.append(scope + name[1])
 
 
+def _words_for(keyword: str, definitions: Sequence[tuple[str, str]]) -> set[str]:
+    """The keyword, and the macros that begin a declaration with it."""
+    unfinished = [(name, body) for name, body in definitions if ";" not in body and "{" not in body]
+    words, new = set(), {keyword}
+    while new:
+        words |= new
+        pattern = _any_of(new)
+        new = {name for name, body in unfinished if pattern.search(body)} - words
+    return words
+
+
+def _any_of(words: Iterable[str]) -> re.Pattern[str]:
+    return re.compile(rf"\b(?:{'|'.join(sorted(words))})\b")
+
+
 def _statements(code: str) -> Iterator[tuple[str, str, bool]]:
     """What stands before each `;` or `{` at namespace scope: its namespace, text, and if a body follows."""
     scopes = [""]
     start = depth = 0
-    for match in re.finditer(r"\{\s*\}(?=\s*[,)])|[{};]", code):
+    # For each open `#if`, the state at it and after each branch. Several branches may open the same body.
+    conditionals: list[list[tuple[list[str], int]]] = []
+    for match in re.finditer(rf"\{{\s*\}}(?=\s*[,)])|[{{}};{_IF}{_ELSE}{_ENDIF}]", code):
         mark = match[0]
-        if len(mark) > 1:
+        if mark == _IF:
+            conditionals.append([(scopes, depth)])
+        elif mark == _ELSE and conditionals:
+            conditionals[-1].append((scopes, depth))
+            scopes, depth = conditionals[-1][0]
+        elif mark == _ENDIF and conditionals:
+            first, *others = conditionals.pop()
+            scopes, depth = next((state for state in others if state != first), (scopes, depth))
+        if mark not in ("{", "}", ";"):
             continue
         if depth:
             depth += (mark == "{") - (mark == "}")
@@ -112,7 +158,7 @@ def _statements(code: str) -> Iterator[tuple[str, str, bool]]:
                 r'(inline\s+)?\bnamespace\b\s*([\w:]*)\s*$|\bextern\s*""\s*$', statement[-200:]
             )
             if mark == "{" and opener:
-                scopes.append(scopes[-1] + (f"{opener[2]}::" if opener[2] and not opener[1] else ""))
+                scopes = [*scopes, scopes[-1] + (f"{opener[2]}::" if opener[2] and not opener[1] else "")]
                 yield scopes[-1], "", False
             else:
                 depth = int(mark == "{")
@@ -121,6 +167,8 @@ def _statements(code: str) -> Iterator[tuple[str, str, bool]]:
 
 
 def _declared_name(parameter: str) -> str:
+    if _ELSE in parameter:
+        return ""
     text = blank_template_arguments(_QUALIFIERS.sub(" ", parameter.partition("=")[0]))
     if pointer := re.search(r"\(\s*[*&]\s*(\w*)\s*\)", text):
         return pointer[1]

@@ -22,6 +22,9 @@ _NOISE = re.compile(
 )
 # Asking for the size of what a pointer points to can itself be an error, which is not the source's.
 _PROBE_CONTEXT = re.compile(rf"__ex_jit_facts<.* at line (\d+) of {_EXPRESSIONS_FILE}")
+_TYPE_MISMATCH = re.compile(
+    r"instance of|already been de|redeclaration|incompatible|cannot be (?:used to )?init"
+)
 _USAGE = re.compile(r"Compiling entry function '([^']+)'(.*?Used (\d+) registers[^\n]*)", re.DOTALL)
 
 
@@ -41,6 +44,14 @@ class Diagnostic(NamedTuple):
     @property
     def is_from_instantiation(self) -> bool:
         return "detected during" in self.text
+
+    @property
+    def may_come_of_int64(self) -> bool:
+        """Whether the cause may be that NVRTC's int64_t is a long long, where nvcc's is a long."""
+        headline = self.text.partition("\n")[0]
+        if "has already been defined" in headline and "long long" in self.text:
+            return True
+        return "int64_t" in self.text and _TYPE_MISMATCH.search(headline) is not None
 
 
 class Usage(NamedTuple):
@@ -63,6 +74,7 @@ def parse_log(log: str, short_paths: Mapping[str, str]) -> list[Diagnostic]:
             is_error = _ERROR.match(headline) if place else _ERROR.search(headline)
             if asked := _PROBE_CONTEXT.search(text):
                 file, line = _EXPRESSIONS_FILE, int(asked[1])
+            text = re.sub(rf" at line \d+ of {_EXPRESSIONS_FILE}", "", text)
             found.append(Diagnostic(text, file, line, bool(is_error)))
     return found
 

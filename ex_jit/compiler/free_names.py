@@ -13,9 +13,12 @@ from ex_jit import paths
 
 SHIMS = os.path.join(paths.KERNEL_SRC, "shims")
 
-_SHIMS_WITH_FREE_NAMES = ("math.h", "limits.h", "float.h", "stddef.h", "stdint.h", "sys/types.h")
+_SHIMS_WITH_FREE_NAMES = ("math.h", "limits.h", "float.h", "stddef.h", "stdint.h", "stdlib.h", "sys/types.h")
 # For a name in std, such as the `std::is_pointer` that CUB uses with no include, a whole header is supplied.
-_SHIMS_OF_STD = ("cstddef", "cstdint", "cmath", "type_traits", "utility", "limits")
+_SHIMS_OF_STD = (
+    *("cstddef", "cstdint", "cmath", "cstdio", "cstdlib", "cstring", "type_traits", "utility", "limits"),
+    *("algorithm", "array", "tuple", "functional", "iterator", "numeric"),
+)
 _CLASH = r"redeclar|already been declared|incompatible with|invalid combination|error: expected"
 
 # Types that a template argument or a define may name, although the source itself has no use for them.
@@ -30,6 +33,19 @@ HOST_HEADERS = (
     *("chrono", "ctime", "deque", "exception", "fstream", "iomanip", "iostream", "list", "map", "memory"),
     *("mutex", "ostream", "random", "set", "sstream", "stdexcept", "string", "thread", "unordered_map"),
     *("vector", "time.h", "sys/time.h", "unistd.h", "errno.h", "cuda_profiler_api.h"),
+    *("atomic", "bitset", "cctype", "cerrno", "condition_variable", "cstdarg", "filesystem", "future", "ios"),
+    *(
+        "iosfwd",
+        "istream",
+        "queue",
+        "stack",
+        "string_view",
+        "typeinfo",
+        "unordered_set",
+        "ctype.h",
+        "fcntl.h",
+    ),
+    *("getopt.h", "malloc.h", "omp.h", "pthread.h", "signal.h", "stdarg.h", "sys/stat.h", "cudaTypedefs.h"),
 )
 
 
@@ -43,14 +59,21 @@ def among(identifiers: Iterable[str]) -> set[str]:
     return set(identifiers) & _definitions().keys()
 
 
-def missed(errors: str) -> set[str]:
-    """The names, and headers in brackets, whose absence may have caused these errors."""
-    names = among(re.findall(r'identifier "(\w+)" is undefined', errors))
+def missed(errors: str, code: str) -> set[str]:
+    """The names, and headers in brackets, whose absence may have caused these errors in `code`."""
+    undefined = set(re.findall(r'identifier "(\w+)" is undefined', errors))
+    names = among(undefined)
+    names |= {
+        f"<{header}>"
+        for header, form in _TYPE_HEADERS.items()
+        if any(re.fullmatch(form, name) for name in undefined)
+    }
     if "more than one instance of overloaded function" in errors:
         names.add("<math.h>")  # It has the overloads for `sqrt(2)`.
     for member in re.findall(r'namespace "std" has no member "(\w+)"', errors):
-        declaring = (header for header in _SHIMS_OF_STD if re.search(rf"::{member};", _shim(header)))
-        names.add(f"<{next(declaring, 'cmath')}>")
+        names.add(_header_of_std(member) or "<cmath>")  # A macro declares most of its names.
+    if undefined and re.search(r"\busing\s+namespace\s+std\b", code):
+        names.update(filter(None, map(_header_of_std, undefined - names)))
     return names
 
 
@@ -80,6 +103,11 @@ def _definitions() -> dict[str, str]:
             if match := re.match(r"#define ([A-Za-z]\w*)|typedef .* (\w+);", line):
                 found[match[1] or match[2]] = line
     return found
+
+
+def _header_of_std(member: str) -> str | None:
+    declaration = re.compile(rf"::{member};|\bstruct {member}\b")
+    return next((f"<{header}>" for header in _SHIMS_OF_STD if declaration.search(_shim(header))), None)
 
 
 def _shim(header: str) -> str:

@@ -52,10 +52,17 @@ class _IsALink(Exception):
 
 
 class IncludeWalk:
-    """`aliased` are the spellings that an earlier walk found to be aliases."""
+    """From an earlier walk: the spellings that are `aliased`, and the names `reserved` from any file."""
 
-    def __init__(self, source: Source, main: str, text: bytes, aliased: Collection[str] = ()) -> None:
-        self._source, self._main_text, self._aliased = source, text, aliased
+    def __init__(
+        self,
+        source: Source,
+        main: str,
+        text: bytes,
+        aliased: Collection[str] = (),
+        reserved: frozenset[str] = frozenset(),
+    ) -> None:
+        self._source, self._main_text, self._aliased, self._reserved = source, text, aliased, reserved
         self._options, folders, self._pre_includes = _split_options(source.options)
         self._roots = [os.path.join(source.directory, folder) for folder in (*source.include_dirs, *folders)]
         self._in_memory = {os.path.normpath(name): text for name, text in source.headers.items()}
@@ -72,6 +79,9 @@ class IncludeWalk:
         self._lookups: list[str] = []
         self._computed: list[tuple[File, Site, bytes]] = []
         self._aliases: dict[str, str] = {}
+        # For each "name" that is not rewritten: where the compiler looks first, and the file that is meant.
+        self._still_quoted: list[tuple[str, File | None]] = []
+        self._renamed = 0
         if source.path is not None:
             self._by_path[os.path.realpath(source.path)] = self._main
 
@@ -80,9 +90,8 @@ class IncludeWalk:
         self._rewrite_pending()
         if self._computed:
             self._follow_macros()
-        if not self._aliased and not self._aliases.keys().isdisjoint(self._lookups):
-            # An alias would answer an include that must find nothing from where it stands.
-            return IncludeWalk(self._source, self._main.name, self._main_text, self._aliases).snapshot(inputs)
+        if again := self._corrected_walk():
+            return again.snapshot(inputs)
 
         inputs = inputs | self._inputs
         if self._options:
@@ -100,6 +109,16 @@ class IncludeWalk:
             options=self._options,
             pre_includes=pre_includes,
         )
+
+    def _corrected_walk(self) -> "IncludeWalk | None":
+        """Another walk, if an alias or a file's name would answer an include that means something else."""
+        is_answered = not self._aliased and not self._aliases.keys().isdisjoint(self._lookups)
+        places = ((os.path.normpath(name), meant) for name, meant in self._still_quoted)
+        taken = {name for name, meant in places if self._files.get(name, meant) not in (meant, self._main)}
+        if not is_answered and not taken:
+            return None
+        aliased = self._aliases if is_answered else self._aliased
+        return IncludeWalk(self._source, self._main.name, self._main_text, aliased, self._reserved | taken)
 
     def _pre_include(self, path: str) -> str:
         found = (
@@ -139,6 +158,8 @@ class IncludeWalk:
                 splices = "\\\n" * text.count(b"\n", site.start, site.end)
                 pieces += (text[copied : site.start], (directive + splices).encode())
                 copied = site.end
+            elif not is_anywhere:
+                self._still_quoted.append((file.beside(name), None))
         file.text = b"".join([*pieces, text[copied:]]) if pieces else text
 
     def _spell(self, found: File | None, spelling: str) -> str:
@@ -167,7 +188,10 @@ class IncludeWalk:
                 if expression not in expansions:
                     expansions[expression] = macros.header_names(expression, file.name)
                 for operand in expansions[expression]:
-                    self._add_alias(operand, self._find(operand, file, site.is_next))
+                    found = self._find(operand, file, site.is_next)
+                    self._add_alias(operand, found)
+                    if operand[0] == '"':
+                        self._still_quoted.append((file.beside(operand[1:-1]), found))
             self._rewrite_pending()
 
     def _add_alias(self, operand: str, found: File | None) -> None:
@@ -194,8 +218,15 @@ class IncludeWalk:
         for root in range(includer.root + 1 if is_next else 0, len(self._roots)):
             if found := self._from_disk(f"{self._roots[root]}/{spelling}", spelling, root, includer):
                 return found
-        if is_quoted and self._main.folder is not None:
-            return self._from_disk(f"{self._main.folder}/{spelling}", spelling, -1, includer)
+        if is_quoted and includer.folder is None and self._main.folder is not None:
+            path = f"{self._main.folder}/{spelling}"
+            if found := self._from_disk(path, spelling, -1, includer):
+                return found
+        if spelling.startswith("curand"):
+            from ex_jit.compiler.toolkit import curand_folder
+
+            if folder := curand_folder(spelling):
+                return self._from_disk(f"{folder}/{spelling}", spelling, -1, includer)
         return None
 
     def _from_memory(self, spelling: str, includer: File) -> File | None:
@@ -244,10 +275,10 @@ class IncludeWalk:
             raise self._too_many(f"{MAX_TOTAL_BYTES >> 20} MiB of source in all", includer)
 
         unique = plain = safe_name(name)
-        copies = 1
-        while unique in self._files:
-            copies += 1
-            unique = f"({copies})/{plain}"
+        while unique in self._files or unique in self._reserved:
+            # In a folder of its own, only the files that are really beside it seem so.
+            self._renamed += 1
+            unique = f"({self._renamed + 1})/{plain}"
         file = self._files[unique] = File(unique, text, folder, root, includer.depth + 1)
         self._inputs[f"header {unique}"] = digest(text)
         self._pending.append(file)
@@ -287,14 +318,26 @@ def _as_real_folder(path: str) -> str | None:
     return path if stat.S_ISDIR(mode) else None
 
 
+def passes_options_on(flag: str) -> bool:
+    """Whether the value of a flag, such as -Xcompiler, is options for another tool."""
+    name = flag.lstrip("-")
+    return name.endswith("-options") or (name.startswith("X") and name.isalpha())
+
+
+def several_options_error(option: str) -> CompileError:
+    return CompileError(f"{option!r} holds several options. Give each as a string of its own.")
+
+
 def _split_options(options: tuple[str, ...]) -> tuple[tuple[str, ...], list[str], list[str]]:
     """The options that hold no path, the include folders, and the headers to include first."""
-    others = []
+    others: list[str] = []
     paths: dict[str, list[str]] = {"folder": [], "header": []}
     remaining = iter(options)
     for option in map(str.strip, remaining):
         flag = next((flag for flag in _PATH_OPTIONS if option.startswith(flag)), None)
-        if flag is None:
+        if option.startswith(("-I", "-D")) and (" -I" in option or " -D" in option):
+            raise several_options_error(option)
+        if flag is None or (others and passes_options_on(others[-1])):
             others.append(option)
         elif path := option.removeprefix(flag).removeprefix("=").strip() or next(remaining, ""):
             paths[_PATH_OPTIONS[flag]].append(path.strip('"'))

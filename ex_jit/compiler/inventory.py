@@ -26,7 +26,8 @@ class Inventory:
         if job.instantiation is None:
             self._probes += [Probe(name, f"&::{name}") for name in declared.kernels]
         else:
-            self._probes.append(Probe(job.instantiation, "&" + " ".join(job.instantiation.split())))
+            name, types = split_function(" ".join(job.instantiation.split()))
+            self._probes.append(Probe(job.instantiation, _address(name, types)))
         self._tried = {probe.key for probe in self._probes}
         self._failed_passes = 0
 
@@ -76,8 +77,9 @@ class Inventory:
         for kernel in found:
             name = overload_names[kernel.symbol]
             if probe := probes.get(kernel.symbol):
-                name = name if self._job.instantiation is None and name.endswith(")") else probe.name
-                signature = self._signature(probe, lowered)
+                if self._job.instantiation or not name.endswith(")"):
+                    name = self._job.instantiation or self._true_name(probe, lowered)
+                signature = self._signature(split_function(name)[0], probe, lowered)
             elif self._job.instantiation is None and self._probes_for(kernel.symbol):
                 signature = opaque_signature(name, kernel.symbol, kernel.parameters)
             else:
@@ -88,16 +90,19 @@ class Inventory:
     def variables(self, code: str, lowered: Mapping[str, str]) -> dict[str, Variable]:
         defined = {slot.name for slot in ptx.variables(code)}
         return self._own_variables(code) | {
-            probe.name: probe.variable(lowered)
+            self._true_name(probe, lowered): probe.variable(lowered)
             for probe in self._probes
             if probe.is_variable and probe.symbol(lowered) in defined
         }
 
     def may_have_templates(self) -> bool:
-        """A template that a macro makes shows neither in the declarations nor in the PTX."""
-        made_by_macro = r"#\s*define(?:.*\\\n)*.*\btemplate\b(?:.*\\\n)*.*__global__"
-        codes = self._declared.code.values()
-        return bool(self._declared.templates) or any(re.search(made_by_macro, code) for code in codes)
+        return bool(self._declared.templates) or self._declared.has_macro_for_templates
+
+    def _true_name(self, probe: Probe, lowered: Mapping[str, str]) -> str:
+        """The name in the text, unless a macro stands for it or its namespace."""
+        if self._declared.macros.isdisjoint(probe.name.split("::")):
+            return probe.name
+        return split_function(demangle(probe.symbol(lowered)) or probe.name)[0]
 
     def _failed(self, errors: Sequence[Diagnostic], expressions: list[str]) -> list[Probe]:
         indices = {error.expression_index for error in errors}
@@ -112,18 +117,15 @@ class Inventory:
         if types is None:
             # An extern "C" symbol does not tell its namespace.
             return [Probe(scope + name, f"&::{scope}{name}") for scope in sorted(self._declared.namespaces)]
-        return [
-            Probe(name, f"&::{name}"),
-            Probe(name, f"static_cast<void (*)({', '.join(types)})>(&::{name})"),
-        ]
+        return [Probe(name, f"&::{name}"), Probe(name, _address(f"::{name}", types))]
 
-    def _signature(self, probe: Probe, lowered: Mapping[str, str]) -> Signature:
+    def _signature(self, name: str, probe: Probe, lowered: Mapping[str, str]) -> Signature:
         parameters = probe.parameters(lowered)
         names = self._declared.parameter_names(probe.name, len(parameters))
         named = tuple(
-            replace(parameter, name=name) for parameter, name in zip(parameters, names, strict=True)
+            replace(parameter, name=text) for parameter, text in zip(parameters, names, strict=True)
         )
-        return Signature(name=probe.name, parameters=named)
+        return Signature(name=name, parameters=named)
 
     def _own_variables(self, code: str) -> dict[str, Variable]:
         """As bytes. NVRTC also emits plain constants, and those of classes and templates."""
@@ -135,6 +137,11 @@ class Inventory:
             and name[: name.rfind(":") + 1] in self._declared.namespaces
             and self._declared.may_make_variable(name.rpartition(":")[2])
         }
+
+
+def _address(name: str, types: Sequence[str] | None) -> str:
+    """The address of a kernel; with `types`, of that one among its overloads."""
+    return f"&{name}" if types is None else f"static_cast<void (*)({', '.join(types)})>(&{name})"
 
 
 def _include_places(snapshot: Snapshot) -> dict[str, tuple[int, ...]]:

@@ -14,9 +14,15 @@ from ex_jit.errors import CompileError
 MAX_STEPS = 50_000
 _MAX_LINE_BYTES = 2048
 
-_DEFINE = re.compile(rb"define(?:[ \t]|\\\n|/\*[^\n]{0,200}?\*/)++(\w+)")
+_DEFINE = re.compile(rb"define(?:[ \t]|\\[ \t]*\n|/\*[^\n]{0,200}?\*/)++(\w+)")
 _TOKEN = re.compile(r'(\s*)("(?:[^"\\]|\\.)*"|\w+|##|\S)')
-_ARCH_VALUES = [str(number * 10) for number in range(70, 130)]
+_SPLICE = re.compile(rb"\\[ \t]*\n")
+# The values that the compiler's own macros may have.
+_BUILT_IN = {
+    "__CUDA_ARCH__": range(700, 1300, 10),
+    "__CUDACC_VER_MAJOR__": range(12, 16),
+    "__CUDACC_VER_MINOR__": range(10),
+}
 
 
 class _Token(NamedTuple):
@@ -44,7 +50,7 @@ class Macros:
         self._steps = 0
 
         lines = [f"#define {name} {value}" for name, value in defines.items()]
-        lines += [f"#define __CUDA_ARCH__ {value}" for value in _ARCH_VALUES]
+        lines += [f"#define {name} {value}" for name, values in _BUILT_IN.items() for value in values]
         joined = re.sub(r"(?m)^(-D|--define-macro)\n", r"\1", "\n".join(options))
         for name, value in re.findall(r"(?m)^(?:-D|--define-macro)[= ]*([^=\n]+)(=.*)?", joined):
             lines.append(f"#define {name} {value[1:] if value else 1}")
@@ -189,7 +195,7 @@ def _spell(tokens: list[_Token]) -> str:
 
 
 def _rest_of_line(text: bytes, position: int) -> str:
-    spliced = text[position : position + _MAX_LINE_BYTES].replace(b"\\\n", b"")
+    spliced = _SPLICE.sub(b"", text[position : position + _MAX_LINE_BYTES])
     return without_comments(spliced).partition("\n")[0]
 
 

@@ -22,6 +22,7 @@ def demangle(symbol: str) -> str | None:
         text = ctypes.string_at(pointer).decode(errors="replace")
     finally:
         runtime.free(ctypes.c_void_p(pointer))
+    text = text.replace("* restrict", "* __restrict__")
     return _VERSION_NAMESPACE.sub("", _ANONYMOUS.sub("", text))
 
 

@@ -4,15 +4,17 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from ex_jit.compiler.includes import passes_options_on, several_options_error
 from ex_jit.errors import CompileError
 
 _TARGET_OPTIONS = {"arch", "gpu-architecture", "gencode", "generate-code", "code", "gpu-code"}
 _HOST_OPTIONS = {
     *("Xcompiler", "compiler-options", "Xlinker", "linker-options", "ccbin", "compiler-bindir", "Xfatbin"),
     *("x", "o", "output-file", "l", "L", "t", "threads", "cudart", "default-stream", "Xcudafe", "optimize"),
+    *("compress-mode", "static-global-template-stub", "MF", "MT", "odir", "keep-dir", "Xnvlink", "Xarchive"),
 }
 _MACRO_OPTIONS = {"D", "define-macro", "U", "undefine-macro"}
-_BUILT_IN_HEADERS_MACROS = r"NDEBUG\b|_|CUDA_"
+_BUILT_IN_HEADERS_MACROS = r"NDEBUG\b|_[A-Z]{2}|__|CUDA_"
 _TAKE_A_VALUE = {
     *_TARGET_OPTIONS,
     *_HOST_OPTIONS,
@@ -25,7 +27,7 @@ _TAKE_A_VALUE = {
 # Each pattern is matched against an option's name, without its dashes or value.
 _DROPPED = (
     ("|".join(_TARGET_OPTIONS), "the target is the device's, or its a or f form where this names one"),
-    (r"O\d?|optimize", "device code is always optimised"),
+    (r"O(\d?|s|fast)|optimize", "device code is always optimised"),
     (r"(expt-)?relaxed-constexpr", "kernels can always call constexpr functions"),
     (r"(expt-)?extended-lambda", "a lambda in device code needs no option and no mark"),
     (r"(generate-)?line-?info|resource-usage|res-usage", "ex-jit always records that"),
@@ -36,7 +38,8 @@ _DROPPED = (
     (r"(create-|use-)?pch(-.*)?|no-source-include", "ex-jit manages headers itself"),
     (
         "|".join(_HOST_OPTIONS) + r"|c|compile|g|debug|m64|shared|cubin|ptx|fatbin|fPIC|keep|v|verbose|W.+"
-        r"|forward-unknown-to-host-compiler|allow-unsupported-compiler|L/.*|l(?!to)[a-z]+",
+        r"|forward-unknown-to-host-compiler|allow-unsupported-compiler|L[./].*|l(?!to)[a-z][\w+]*"
+        r"|t\d+|MM?D|MP|fopenmp|pthread|march|mtune|fPIE|fno-strict-aliasing|fvisibility",
         "it concerns nvcc's host compiler, linker or output files",
     ),
 )
@@ -110,10 +113,9 @@ def _parse(options: Sequence[str]) -> Iterator[tuple[str, str, str | None]]:
             raise CompileError(f"{option!r} is not a compiler option. Write each like '--use_fast_math'.")
         flag, value = match.groups()
         name = flag.lstrip("-")
-        passes_options_on = name.startswith("X") or name.endswith("-options")
-        if re.search(r"\s-", option) and not passes_options_on and name not in _MACRO_OPTIONS:
-            raise CompileError(f"{option!r} holds several options. Give each as a string of its own.")
-        is_followed = remaining and (passes_options_on or not remaining[-1].startswith("-"))
+        if re.search(r"\s-", option) and not passes_options_on(flag) and name not in _MACRO_OPTIONS:
+            raise several_options_error(option)
+        is_followed = remaining and (passes_options_on(flag) or not remaining[-1].startswith("-"))
         if value is None and name in _TAKE_A_VALUE and is_followed:
             value = remaining.pop()
         yield flag, name, value

@@ -16,7 +16,9 @@ _UNSAFE_IN_NAME = str.maketrans(dict.fromkeys('<>"\\\n\r\0', "_"))
 
 
 def read_snapshot(source: Source) -> Snapshot:
-    main = safe_name(os.path.basename(source.name).strip("<>"))
+    # A name such as <source> can stay, since no include names a source that is not a file.
+    is_label = source.path is None and source.name.strip("<>").isidentifier()
+    main = source.name if is_label else safe_name(os.path.basename(source.name).strip("<>"))
     text = _read_main(source)
     inputs = {"name": main, "source": digest(text)}
     for name, value in sorted(source.defines.items()):

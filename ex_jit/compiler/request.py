@@ -46,11 +46,10 @@ _proved_slow: set[str] = set()
 class Request:
     def __init__(self, job: Job, toolkit: Toolkit, target: str, allowances: Allowances) -> None:
         snapshot = job.snapshot
-        self._headers = {f"./{name}".encode(): text for name, text in snapshot.files.items()}
+        self._headers = {f"./{name}".encode(): text for name, text in allowances.files.items()}
         # A user's own copy of CCCL must also be the one that the toolkit's headers and the shims include.
-        aliases = {name: name for name in snapshot.files if name.startswith(_CCCL_FOLDERS)} | {
-            **snapshot.aliases
-        }
+        aliases = {name: name for name in snapshot.files if name.startswith(_CCCL_FOLDERS)}
+        aliases.update(snapshot.aliases)
         for spelling, name in aliases.items():
             self._headers.setdefault(spelling.encode(), f"#include <./{name}>\n".encode())
         for text in snapshot.files.values():
@@ -58,9 +57,9 @@ class Request:
                 self._headers.setdefault(header, b"\n")
         self._headers[_PRELUDE_NAME.encode()] = (_PRELUDE + allowances.before_source).encode(errors="replace")
 
-        included = [probe.HEADER, _PRELUDE_NAME, *snapshot.pre_includes, f"./{snapshot.main}"]
+        includes = [f"#include <{name}>\n" for name in (probe.HEADER, _PRELUDE_NAME, *snapshot.pre_includes)]
         # A precompiled header ends at the first declaration, so what follows may vary.
-        self._prefix = "".join(f"#include <{name}>\n" for name in included) + "struct __ex_jit_end;\n"
+        self._prefix = "".join(includes) + f'#include "./{snapshot.main}"\nstruct __ex_jit_end;\n'
         self._after = allowances.after_source
         self._options = [os.fsencode(option) for option in _options(job, toolkit, target, allowances.options)]
 

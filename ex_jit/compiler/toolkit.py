@@ -8,7 +8,7 @@ from ex_jit import settings
 from ex_jit.errors import CompileError
 
 # Stands for the shims, the probe and the way NVRTC is called. Raise it when they change what is compiled.
-REVISION = 5
+REVISION = 6
 
 # For each CUDA major, in order of preference: the wheel of each part, and its place under nvidia/.
 LAYOUTS = {
@@ -25,6 +25,8 @@ LAYOUTS = {
         "crt": ("nvidia_cuda_crt", "cu13/include/crt"),
     },
 }
+# cuRAND's device functions are all in its headers. Few sources use them, so no toolkit has the wheel.
+CURAND = {12: ("nvidia-curand-cu12", "curand/include"), 13: ("nvidia-curand", "cu13/include")}
 
 # A part's version and path, by the names in LAYOUTS.
 Parts = dict[str, tuple[str, str]]
@@ -85,6 +87,14 @@ def installed_parts(major: int, search_path: list[str]) -> Parts:
             if name not in found and wheel in versions and os.path.exists(path):
                 found[name] = (versions[wheel], path)
     return {name: found[name] for name in layout if name in found}
+
+
+def curand_folder(header: str) -> str | None:
+    """Where a header of cuRAND's wheel is. No identity covers it, so it is hashed like a user's."""
+    toolkit = find_toolkit()
+    places = [place for major, (_, place) in CURAND.items() if toolkit is None or toolkit.release[0] == major]
+    folders = (os.path.abspath(os.path.join(site, "nvidia", place)) for place in places for site in sys.path)
+    return next((folder for folder in folders if os.path.exists(os.path.join(folder, header))), None)
 
 
 def version_numbers(version: str) -> tuple[int, ...]:

@@ -22,6 +22,8 @@ WAYS_TO_INCLUDE = {
     "after a quote in a character": '__device__ char q = \'"\';\n#include "v.h"',
     "after a comment in a string": '__device__ char s[] = "/*";\n#include "v.h"',
     "after a digit separator": "__device__ int n = 1'000;\n#include \"v.h\" // it's",
+    "after a macro that ends in R": '#define PTR\n__device__ char s[] = PTR"(";\n#include "{folder}/v.h"',
+    "spliced with a space": '#define H \\ \n "{folder}/v.h"\n#include \\ \n H',
     "through a folder": '#include "sub/../v.h"',
     "nested": '#include "sub/up.h"',
     "macro": '#define H "v.h"\n#include H',
@@ -75,6 +77,12 @@ def test_headers_named_by_options(tmp_path, fields):
     assert stored(COMPILER.compile(before)) == 1
 
 
+def test_a_header_named_after_the_compilers_version(tmp_path):
+    macros = "#define S(x) #x\n#define X(x) S(x)\n#include X(__CUDACC_VER_MAJOR__/v.h)\n"
+    path = write(tmp_path, {"k.cu": macros + stores("V"), "12/v.h": "#define V 1", "13/v.h": "#define V 1"})
+    assert stored(build(path)) == 1
+
+
 def test_a_header_named_after_the_architecture(tmp_path):
     macros = "#define S(x) #x\n#define X(x) S(x)\n#include X(arch/__CUDA_ARCH__.h)\n"
     path = write(tmp_path, {"k.cu": macros + stores("V"), "arch/800.h": "#define V 8"})
@@ -124,6 +132,18 @@ def test_headers_of_one_name_stay_apart(tmp_path):
     assert stored(build(write(tmp_path, files), include_dirs=[tmp_path / "one", tmp_path / "two"])) == 123
 
 
+@pytest.mark.parametrize(
+    ("beside", "files"),
+    [
+        ('#define H "v.h"\n#include H', {"src/v.h": "#define V 2"}),
+        ('#if !__has_include("v.h")\n#define V 2\n#endif', {}),
+    ],
+)
+def test_a_header_from_elsewhere_does_not_pass_for_one_beside_the_source(tmp_path, beside, files):
+    code = f'#include "../v.h"\n#undef V\n{beside}\n' + stores("V")
+    assert stored(build(write(tmp_path, {"src/k.cu": code, "v.h": "#define V 1", **files}))) == 2
+
+
 def test_a_users_header_does_not_capture_the_toolkits_of_the_same_name(tmp_path):
     code = '#include "cuda_fp16.hpp"\n#include <cuda_fp16.h>\n' + stores("V * sizeof(__half)")
     assert stored(build(write(tmp_path, {"k.cu": code, "cuda_fp16.hpp": "#define V 4"}))) == 8
@@ -154,6 +174,12 @@ def test_headers_in_memory_come_first_and_find_their_siblings(tmp_path):
     headers = {"lib/a.h": '#include "b.h"', "lib/b.h": "#define V 2", "b.h": "#define V 3"}
     assert stored(build(path, headers=headers)) == 2
     assert read(path, headers=headers).inputs == read(path, headers=headers | {"b.h": "unused"}).inputs
+
+
+def test_only_a_header_in_memory_looks_beside_the_source(tmp_path):
+    test = '#if __has_include("v.h")\n#define V 1\n#else\n#define V 2\n#endif'
+    path = write(tmp_path, {"k.cu": '#include "lib/a.h"\n' + stores("V"), "lib/a.h": test, "v.h": ""})
+    assert (stored(build(path, headers={"lib/a.h": test})), stored(build(path))) == (1, 2)
 
 
 def test_an_include_in_a_comment_or_a_string_is_left_alone(tmp_path):

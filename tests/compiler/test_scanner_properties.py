@@ -61,7 +61,7 @@ def nvrtc_alone(path, folders):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(8), *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(8, 80))]
+    "seed", [*range(11), *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(11, 80))]
 )
 def test_whatever_changes_the_code_changes_the_key(tmp_path, seed):
     chance = random.Random(seed)

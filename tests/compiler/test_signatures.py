@@ -153,6 +153,40 @@ def test_kernels_are_found_however_they_are_declared_and_come_in_source_order():
     assert program.templates == ("generic",)
 
 
+def test_macros_and_conditionals_neither_hide_nor_misname():
+    program = build(
+        """
+        #define BEGIN namespace lib { inline namespace v1 {
+        #define END }}
+        #define UNUSED __attribute__((unused))
+        #define BOUNDED(n) GLOBAL __launch_bounds__(n)
+        BEGIN
+        #ifdef OTHER
+        __global__ void two_heads(int* i) {
+        #else
+        __global__ void two_heads(float* f) {
+        #endif
+        }
+        extern "C" __global__ void with_c_linkage(float* x, int n UNUSED) {}
+        template <class T> BOUNDED(64) void generic(T) {}
+        END
+        namespace SPACE { __global__ void NAME(short s) {} __device__ float TABLE[3]; }
+        """,
+        defines={"GLOBAL": "__global__", "SPACE": "space", "NAME": "named", "TABLE": "table"},
+    )
+    assert [(name, str(entry.signature)) for name, entry in program.kernels.items()] == [
+        ("lib::two_heads", "lib::two_heads(float*)"),
+        ("lib::with_c_linkage", "lib::with_c_linkage(float* x, int)"),
+        ("space::named", "space::named(short s)"),
+    ]
+    assert (program.templates, program.variables["space::table"].shape) == (("lib::generic",), (3,))
+
+
+def test_an_overload_with_a_restricted_pointee():
+    program = build("__global__ void k(int) {}\n__global__ void k(float* __restrict__* p) {}")
+    assert program.kernels["k(float* __restrict__*)"].signature.parameters[0].kind == "pointer"
+
+
 def test_more_wrong_guesses_than_nvrtc_reports_at_once():
     absent = "".join(f"__global__ void absent{index}() {{}}\n" for index in range(150))
     program = build(f"#if 0\n{absent}#endif\n{KERNEL}")
@@ -172,6 +206,7 @@ def test_types_too_long_to_demangle_together():
 def test_a_pointer_whose_target_cannot_be_asked_about_is_checked_by_size():
     program = build("struct I;\ntemplate <class T> struct W { T v; };\n__global__ void k(W<I>* p) {}")
     assert [(p.kind, p.size) for p in program.kernels["k"].signature.parameters] == [("opaque", 8)]
+    assert "checked only by size" in program.log
 
 
 def test_hundreds_of_parameters():
@@ -181,13 +216,15 @@ def test_hundreds_of_parameters():
 
 
 def test_the_sources_macros_do_not_reach_the_probe():
-    program = build("#define float double\n#define N 3\n__global__ void k(float* x) {}", defines={"T": "4"})
+    program = build(
+        "#define float double\n#define N 3\n__global__ void k(float* x) {}", defines={"T": "4", "_N": "4"}
+    )
     assert program.kernels["k"].signature.parameters[0].dtype == "float64"
 
 
 TEMPLATES = """
 namespace ops { template <class T, int N = 2> __global__ void scale(T* data, T factor) { data[N] = factor; } }
-__global__ void plain() {}
+__global__ void plain() { int half = 1; (void)half; }
 """
 
 
@@ -197,6 +234,7 @@ __global__ void plain() {}
         ("ops::scale<float, 4>", "float32"),
         ("ops::scale<uint8_t>", "uint8"),
         ("ops::scale<__half, (1 > 0)>", "float16"),
+        ("ops::scale<half>", "float16"),
         ("ops::scale<__nv_bfloat16>", "bfloat16"),
         ("ops::scale<__nv_fp8_e5m2>", "float8_e5m2"),
         ("ops::scale<cuda::std::complex<double>>", "complex128"),
@@ -217,6 +255,16 @@ def test_a_define_gets_the_header_that_its_type_needs():
 def test_a_wrong_instantiation_lists_what_there_is(wrong):
     with pytest.raises(CompileError, match=rf"no kernel {wrong}.*templates are: ops::scale.*are: plain"):
         build(TEMPLATES, wrong)
+
+
+def test_overloaded_templates_are_chosen_by_their_parameters():
+    code = (
+        "template <class T> __global__ void t(T* x) {}\ntemplate <class T> __global__ void t(T* x, int n) {}"
+    )
+    (entry,) = build(code, "t<float>(float*, int)").kernels.values()
+    assert str(entry.signature) == "t<float>(float* x, int n)"
+    with pytest.raises(CompileError, match="add the parameters' types"):
+        build(code, "t<float>")
 
 
 def test_a_file_of_templates_has_no_kernels():

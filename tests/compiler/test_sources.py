@@ -129,12 +129,25 @@ def test_warnings_are_kept():
         "#include <iostream>\nint main() { k<<<1, 1>>>(nullptr); std::cout << 1; }",
         "#include <torch/extension.h>",
         "float helper(float x) { return x; }",
+        "__host__ void launch() {}",
+        "#include <helper_cuda.h>",
+        "#include <iostream>\nstd::ostream& operator<<(std::ostream&, int2);",
     ],
 )
 def test_host_code_gets_advice_that_works(host_code):
     with pytest.raises(CompileError, match=r"has host code.*#ifndef __CUDACC_RTC__"):
         build(KERNEL + host_code)
     assert list(build(f"{KERNEL}#ifndef __CUDACC_RTC__\n{host_code}\n#endif").kernels) == ["k"]
+
+
+def test_a_headers_unmarked_functions_are_let_through_unless_they_use_the_host():
+    code = '#include "lib.h"\n' + stores("half_of(8)")
+    library = "void launch(int*);\ninline int half_of(int n) { return n / 2; }\n"
+    assert stored(build(code, headers={"lib.h": library})) == 4
+    with pytest.raises(CompileError, match=r"(?s)lib\.h\(1\).*has host code"):
+        build(code, headers={"lib.h": library + "inline void fail() { exit(1); }"})
+    with pytest.raises(CompileError, match=r'for sm_80:\n\nk\.cu\(3\): error: identifier "oops"'):
+        build(code + "__device__ int n = oops;", headers={"lib.h": library})
 
 
 def test_constexpr_functions_need_no_mark_and_the_next_instantiation_knows(passes):
@@ -146,12 +159,63 @@ def test_constexpr_functions_need_no_mark_and_the_next_instantiation_knows(passe
 
 
 @pytest.mark.parametrize(
-    ("expression", "advice"),
-    [("[] __device__ { return 1; }()", "Remove __device__"), ("1\xa0+ 1", "no-break")],
+    ("code", "value"),
+    [
+        (stores("[] __device__ { return 1; }()"), 1),
+        ("#define LAMBDA [=] __host__ __device__\n" + stores("LAMBDA(int n) { return n; }(2)"), 2),
+        ("[[nodiscard]] __device__\nint f() { return 3; }\n" + stores("f()"), 3),
+        ("#define FOUR \\ \n 4\n" + stores("FOUR"), 4),
+        ("// /\\ \n#define FIVE 5\n" + stores("FIVE"), 5),
+    ],
 )
-def test_what_nvcc_takes_and_nvrtc_cannot_gets_advice(expression, advice):
+def test_what_nvcc_takes_and_nvrtc_does_not_is_rewritten(code, value):
+    assert stored(build(code)) == value
+
+
+@pytest.mark.parametrize(
+    ("code", "advice"),
+    [
+        ("#define MARK __device__\n" + stores("[] MARK { return 1; }()"), "Remove __device__"),
+        (stores("1\xa0+ 1"), "no-break"),
+        (stores("std::stoi(0)"), "no C\\+\\+ library"),
+        ("__global__ void k(Missing* p) {}", "first parameter may be undefined"),
+        ("#include <cupy/carray.cuh>", "use __half"),
+        ("#include <thrust/device_vector.h>", "Thrust's containers"),
+        ("__global__ void k(int64_t* p) { atomicAdd(p, 1); }", "long under nvcc"),
+    ],
+)
+def test_what_nvrtc_cannot_take_gets_advice(code, advice):
     with pytest.raises(CompileError, match=advice):
-        build(stores(expression))
+        build(code)
+
+
+@pytest.mark.parametrize(
+    "header", [("math.h", "#include <bits/types.h>"), ("cuda.h", "int CUDAAPI cuInit();")]
+)
+def test_a_system_include_folder_gets_advice(tmp_path, header):
+    write(tmp_path, dict([header]))
+    with pytest.raises(CompileError, match="Remove it from include_dirs"):
+        build(f"#include <{header[0]}>\n{KERNEL}", include_dirs=[tmp_path])
+
+
+@pytest.mark.parametrize(
+    "needs_long",
+    [
+        "__device__ long f(int64_t n, uint64_t u) { return min(n, 1L) + max(u, 1UL) + min(n, INT64_MAX); }",
+        "#include <cstdint>\ntypedef long int64_t;",
+        "#include <cuda/ptx>\n__device__ void f(cuda::std::int64_t) {}\n__device__ void f(long long) {}",
+    ],
+)
+def test_int64_t_is_a_long_for_a_source_that_needs_it(needs_long):
+    program = build(needs_long + "\n__global__ void k(int64_t* p) {}")
+    (parameter,) = program.kernels["k"].signature.parameters
+    assert (parameter.type, parameter.dtype, program.log) == ("long*", "int64", "")
+
+
+def test_a_string_source_has_one_name():
+    with pytest.raises(CompileError, match=r"compile <source> for sm_80:\n\n<source>\(1\): error"):
+        build(stores("oops"), name="<source>")
+    assert '"<source>"' in build(KERNEL, name="<source>").ptx
 
 
 def test_opencl_c_is_recognised():
@@ -164,6 +228,7 @@ def test_free_names(passes):
         "sizeof(uint) == 4 && sizeof(ushort) == 2 && sizeof(ulong) == 8 && int64_t(-1) < 0",
         "M_PI == 3.141592653589793 && M_SQRT2 == 1.4142135623730951",
         "INFINITY > FLT_MAX && HUGE_VAL > DBL_MAX && NAN != NAN && FLT_EPSILON == 0x1p-23f",
+        "RAND_MAX == INT_MAX && MAXFLOAT == FLT_MAX && sizeof(u_char) == 1",
         "INT_MAX == 2147483647 && UINT64_MAX + 1 == 0 && offsetof(int2, y) == 4",
     ]
     assert stored(build(stores(" + ".join(f"({check})" for check in checks)))) == len(checks)
@@ -180,6 +245,7 @@ def test_free_names(passes):
         ("#ifndef M_PI\n#define M_PI 4\n#endif", "M_PI * 10", 40),
         ("constexpr int INFINITY = 9, INT_MAX{5};", "INFINITY + INT_MAX + (INT_MIN < 0)", 15),
         ("#ifdef _WIN32\ntypedef char uint;\n#endif", "sizeof(uint)", 4),
+        ("#define float double", "sizeof(INFINITY)", 4),
         ("#define INT(bits) int##bits##_t", "sizeof(INT(16))", 2),
         (
             "namespace std { template <class T> struct is_void { enum { value = 6 }; }; }",
@@ -202,6 +268,14 @@ def run(code, **fields):
 def test_the_commonest_names_of_std_come_free():
     assert stored(build(stores("std::is_pointer<int*>::value + sizeof(std::uint8_t)"))) == 2
     assert run(stores("std::abs(-3) + sqrt(16) + 10 * std::floor(1.5f)")) == 17
+    assert stored(build("using namespace std;\n" + stores("std::min(3, numeric_limits<int>::max())"))) == 3
+
+
+def test_the_math_overloads_give_way_to_a_sources_own_and_stand_inside_extern_c():
+    code = 'extern "C" {\n#include <cmath>\n}\ntemplate <class T> __device__ T round(T) { return 100; }\n'
+    assert (
+        run(code + stores("round(1) + std::isfinite(1) + std::fma(2, 3.0f, 4.0) + std::lroundf(20)")) == 131
+    )
 
 
 def includes(names):
@@ -211,7 +285,7 @@ def includes(names):
 C_HEADERS = includes(
     "assert.h float.h inttypes.h limits.h math.h memory.h stdbool.h stddef.h stdint.h stdio.h stdlib.h "
     "string.h sys/types.h cassert cfloat cinttypes climits cmath cstddef cstdint cstdio cstdlib cstring "
-    "initializer_list cuda.h cuda_runtime.h cuda_runtime_api.h device_launch_parameters.h "
+    "initializer_list new cuda.h cuda_runtime.h cuda_runtime_api.h device_launch_parameters.h "
     "cupy/math_constants.h iostream vector"
 )
 
@@ -242,10 +316,13 @@ def test_the_cpp_headers_and_complex_numbers():
         static_assert(std::is_same_v<std::conditional_t<true, int64_t, int>, long long>);
         static_assert(std::numeric_limits<float>::max() == FLT_MAX && std::gcd(12, 18) == 6);
         static_assert(std::get<1>(std::make_tuple(1, std::array<int, 2>{2, 3}))[1] == std::max(1, 3));
+        struct Mine {};
+        namespace std { template <> class numeric_limits<Mine> {}; }
         __global__ void cupy(complex<float>* z, thrust::complex<double>* w, std::complex<float> v, int n) {
             using namespace std;
             z[0] = 2 * z[1] + conj(v) * 2.0 + exp(v) / n + w[0] * v + std::sqrt(v);
             z[1] = abs(n) + abs(v) + std::abs(v) + sqrt(v.real()) + isnan(arg(v)) + min(n, 2);
+            printf("%" PRId64, int64_t(::isnan(v) + (v == 0) + (1.0 != v)));
         }
         """
     )
@@ -266,4 +343,4 @@ def test_the_revision_follows_the_shims():
     """If this fails, raise REVISION, so that cached kernels are built again, and copy the new pair here."""
     files = sorted(path for path in Path(SHIMS).rglob("*") if path.is_file() and path.suffix != ".md")
     content = b"".join(path.name.encode() + path.read_bytes() for path in files)
-    assert (toolkit.REVISION, digest(content)[:12]) == (5, "307e9e35d394")
+    assert (toolkit.REVISION, digest(content)[:12]) == (6, "0b888dc0d957")

@@ -15,7 +15,7 @@ from ex_jit.compiler.report import describe_toolkit
 from ex_jit.compiler.targets import choose_target
 from ex_jit.errors import CompileError, DeviceError
 from ex_jit.hardware import describe
-from tests.compiler.support import COMPILER, KERNEL, build, job, stored, stores
+from tests.compiler.support import COMPILER, KERNEL, build, job, read, stored, stores, write
 
 NVRTC_12 = [70, 72, 75, 80, 86, 87, 89, 90, 100, 101, 103, 120, 121]
 TOOLKIT_12 = toolkit.Toolkit({"nvrtc": ("12.9.86", "libnvrtc.so.12")})
@@ -51,6 +51,7 @@ def test_nvccs_options_are_dropped_with_a_note():
         ({"options": ["-std=gnu++20"]}, "__cplusplus", 202002),
         ({"options": ["--std", "c++14", "-Xptxas", "-O2,-v"]}, "__cplusplus", 201402),
         ({"options": ["-DA", "-D", "B=2", "--define-macro=C=4", "-D F(x)=x*8"]}, "A + B + C + F(1)", 15),
+        ({"options": ["-Xcompiler", "-I/usr/include", "-DA=5", "-lcublasLt", "-t0", "-fopenmp"]}, "A", 5),
         ({"options": ["-UA", "-DA=3"], "defines": {"A": "1"}}, "A", 3),
         ({"defines": {"T": "short", "N": "1 +\n2", "x": "4", "U": ""}}, "sizeof(T) * (N) U + x", 10),
     ],
@@ -78,6 +79,8 @@ def test_options_that_ex_jit_also_gives():
         ({"options": ["--no-such-option"]}, "(?s)--no-such-option.*Correct the option"),
         ({"options": ["fast"]}, "'fast' is not a compiler option"),
         ({"options": ["-O3 --use_fast_math"]}, "holds several options"),
+        ({"options": ["-Ia -Ib"]}, "holds several options"),
+        ({"options": ["-DA=1 -DB=2"]}, "holds several options"),
         ({"options": ["-I"]}, "-I needs a folder"),
         ({"defines": {"1x": "1"}}, "'1x' is not a macro name"),
         ({"defines": {"A": "\0"}}, "is not a compiler option"),
@@ -226,6 +229,24 @@ def test_what_is_missing_is_named_with_its_cure(site):
     headers, library = describe_toolkit()["problems"]
     assert headers.endswith("pip install nvidia-cuda-cccl-cu12 nvidia-cuda-nvcc-cu12")
     assert "cannot be loaded" in library
+
+
+@pytest.mark.parametrize("major", toolkit.CURAND)
+def test_the_headers_of_curands_wheel_are_found_and_hashed(site, major):
+    folder = site(major, nvrtc=f"{major}.1.2") / "nvidia" / toolkit.CURAND[major][1]
+    code = "#include <curand_kernel.h>\n"
+    assert "header curand_kernel.h" not in read(code).inputs
+    write(folder, {"curand_kernel.h": '#include "curand.h"', "curand.h": "// 1"})
+    before = read(code).inputs
+    write(folder, {"curand.h": "// 2"})
+    assert [label for label, value in read(code).inputs.items() if value != before[label]] == [
+        "header curand.h"
+    ]
+
+
+def test_a_missing_header_of_curand_names_its_wheel():
+    with pytest.raises(CompileError, match="pip install nvidia-curand"):
+        build("#include <curand_of_no_release.h>")
 
 
 def test_packages_that_change_under_a_running_process(site):

@@ -41,5 +41,18 @@ __EX_JIT_MIX(*)
 __EX_JIT_MIX(/)
 #undef __EX_JIT_MIX
 
+#define __EX_JIT_COMPARE(op)                                                                          \
+    template <class _T, class _U, class _Mixed = __ex_jit_mixed<_T, _U>>                              \
+    __device__ bool operator op(const complex<_T>& __z, const _U& __x) {                              \
+        return _Mixed(__z) op _Mixed(__x);                                                            \
+    }                                                                                                 \
+    template <class _T, class _U, class _Mixed = __ex_jit_mixed<_T, _U>>                              \
+    __device__ bool operator op(const _U& __x, const complex<_T>& __z) {                              \
+        return _Mixed(__z) op _Mixed(__x);                                                            \
+    }
+__EX_JIT_COMPARE(==)
+__EX_JIT_COMPARE(!=)
+#undef __EX_JIT_COMPARE
+
 }  // namespace std
 }  // namespace cuda
