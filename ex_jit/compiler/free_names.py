@@ -34,17 +34,8 @@ HOST_HEADERS = (
     *("mutex", "ostream", "random", "set", "sstream", "stdexcept", "string", "thread", "unordered_map"),
     *("vector", "time.h", "sys/time.h", "unistd.h", "errno.h", "cuda_profiler_api.h"),
     *("atomic", "bitset", "cctype", "cerrno", "condition_variable", "cstdarg", "filesystem", "future", "ios"),
-    *(
-        "iosfwd",
-        "istream",
-        "queue",
-        "stack",
-        "string_view",
-        "typeinfo",
-        "unordered_set",
-        "ctype.h",
-        "fcntl.h",
-    ),
+    *("iosfwd", "istream", "queue", "stack", "string_view", "typeinfo", "unordered_set"),
+    *("ctype.h", "fcntl.h"),
     *("getopt.h", "malloc.h", "omp.h", "pthread.h", "signal.h", "stdarg.h", "sys/stat.h", "cudaTypedefs.h"),
 )
 

@@ -12,7 +12,8 @@ from ex_jit.compiler.lexer import without_comments
 from ex_jit.errors import CompileError
 
 MAX_STEPS = 50_000
-_MAX_LINE_BYTES = 2048
+MAX_LINE_BYTES = 64 << 10
+_USUAL_LINE_BYTES = 512
 
 _DEFINE = re.compile(rb"define(?:[ \t]|\\[ \t]*\n|/\*[^\n]{0,200}?\*/)++(\w+)")
 _TOKEN = re.compile(r'(\s*)("(?:[^"\\]|\\.)*"|\w+|##|\S)')
@@ -57,6 +58,7 @@ class Macros:
         self.add("\n".join(lines).encode(errors="replace"))
 
     def add(self, text: bytes) -> None:
+        text = _SPLICE.sub(b"", text)
         for match in _DEFINE.finditer(text):
             self._places.setdefault(match[1].decode(), []).append((text, match.end()))
 
@@ -195,8 +197,14 @@ def _spell(tokens: list[_Token]) -> str:
 
 
 def _rest_of_line(text: bytes, position: int) -> str:
-    spliced = _SPLICE.sub(b"", text[position : position + _MAX_LINE_BYTES])
-    return without_comments(spliced).partition("\n")[0]
+    for reach in (_USUAL_LINE_BYTES, MAX_LINE_BYTES):
+        line, end, _ = without_comments(_SPLICE.sub(b"", text[position : position + reach])).partition("\n")
+        if end or position + reach >= len(text):
+            return line
+    raise CompileError(
+        f"A line that helps to name an include passes the limit of {MAX_LINE_BYTES >> 10} KiB: "
+        f"{line[:60].strip()!r}. Name the header more directly."
+    )
 
 
 def _up_to_closing(text: str) -> str:

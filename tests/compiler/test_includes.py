@@ -35,6 +35,8 @@ WAYS_TO_INCLUDE = {
     "macro from a header": '#include "sub/names.h"\n#include NAMED',
     "absolute": '#include "{folder}/v.h"',
     "absolute by a macro": "#define H <{folder}/v.h>\n#include H",
+    "by a long macro": f'#define H {" " * 5000}"{{folder}}/v.h"\n#include H',
+    "by a split define": '#def\\\nine H "{folder}/v.h"\n#include H',
     "tested": '#if __has_include("v.h")\n#include "v.h"\n#endif',
     "tested by a macro": '#define HAS(x) __has_include(x)\n#if HAS("v.h")\n#include "v.h"\n#endif',
 }
@@ -286,6 +288,11 @@ def test_macros_that_explode_are_refused():
     doubling = "".join(f"#define M{index} M{index + 1} M{index + 1}\n" for index in range(40))
     with pytest.raises(CompileError, match="too many ways"):
         read(doubling + "#include M0\n")
+
+
+def test_a_macro_too_long_to_follow_is_refused():
+    with pytest.raises(CompileError, match="limit of 64 KiB"):
+        read(f'#define H {" " * 70_000}"v.h"\n#include H\n')
 
 
 def test_a_macro_include_with_two_meanings(tmp_path):
