@@ -16,7 +16,6 @@ from ex_jit.ops._moe_topk_softmax import MoeTopkSoftmax
 from ex_jit.ops._operator import Operator
 from ex_jit.ops._reshape_cache_flash import ReshapeCacheFlash
 from ex_jit.ops._slot_compactor import SlotCompactor
-from ex_jit.registry import Factor
 from ex_jit.runtime.kernel import Kernel
 
 OPERATORS: tuple[type[Operator], ...] = (
@@ -32,10 +31,6 @@ OPERATORS: tuple[type[Operator], ...] = (
     SlotCompactor,
     CollateDgrams,
 )
-
-
-def builtin_factors(hardware: Hardware) -> list[Factor]:
-    return [operator.get_factor(hardware) for operator in OPERATORS]
 
 
 def kernels_for(name: str, variant: Sequence[str | int], hardware: Hardware) -> list[Kernel]:

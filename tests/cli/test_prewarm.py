@@ -137,7 +137,7 @@ def test_check_sees_through_a_damaged_entry(fresh_cache, capsys):
 
 def test_builtin_takes_its_list_from_the_factors(capsys):
     hardware = ex_jit.get_device("cpu:sm_90").hardware
-    kernels = [kernel for factor in _catalog.builtin_factors(hardware) for kernel in factor.kernels]
+    kernels = [kernel for operator in _catalog.OPERATORS for kernel in operator.get_factor(hardware).kernels]
     missing = cli(capsys, "prewarm", "--builtin", "--arch=sm_90", "--check", "--json").json()["missing"]
     listed = {name for miss in missing for name in re.split(r", (?![^<]*>)", miss["item"].partition(": ")[2])}
     assert kernels and listed == {kernel._name for kernel in kernels}

@@ -120,11 +120,6 @@ def from_f16(bits: int) -> float:
 
 
 @native
-def from_bf16(bits: int) -> float:
-    return as_single(bits << 16)
-
-
-@native
 def from_e5m2(bits: int) -> float:
     return from_f16(bits << 8)
 
