@@ -130,6 +130,8 @@ def test_default_streams_of_two_gpus_are_told_apart(standin):
 def test_warm_kernel_keeps_no_array_or_stream_alive(standin):
     device = ex_jit.get_device("cuda")
     add = warmed("add", device.zeros(1, "f4"), 1.0, grid=1, block=1)
+    # Freeing an array that two streams have used makes the pool's own stream, which then stays.
+    kernel("add")(device.zeros(1, "f4"), 1.0, grid=1, block=1, stream=device.stream())
     gc.collect()
     device.synchronize()
     before = standin.handles()
