@@ -18,7 +18,7 @@ def eight_processes(library):
 
 
 def run(bench):
-    libraries, rounds = ["ex-jit", *peers(bench, BLOCK_DOT, "block_dot_4")], 1 if bench.quick else 3
+    libraries, rounds = ["ex-jit", *peers(bench, BLOCK_DOT, "block_dot_4")], 1 if bench.quick else 7
     start("ex-jit", SAXPY, "saxpy")  # compiles its Python modules
     for work, measure in (
         ("Eight instantiations of a CUB kernel, one after another", eight_instantiations),

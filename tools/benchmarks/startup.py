@@ -22,7 +22,7 @@ def run(bench):
     warm |= {library: partial(wall_seconds, library, SAXPY, "warm") for library in libraries}
     # These two rounds fill the caches, and compile the modules that a miss and a hit import.
     interleave(warm, rounds=2)
-    figures = interleave(warm, rounds=5 if bench.quick else 31)
+    figures = interleave(warm, rounds=15 if bench.quick else 61)
     yield from compare(
         "Process start to first launch, warm cache", figures, {"bare bindings": {"at_most": 1.15}}
     )
