@@ -1,6 +1,7 @@
 """Reads from PTX text what it declares: kernels with their parameters, and variables."""
 
 import re
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -51,10 +52,11 @@ def kernels(ptx: str) -> list[Kernel]:
     return found
 
 
-def variables(ptx: str) -> list[Slot]:
+@lru_cache(maxsize=1)  # a compile asks three times, and CUB's PTX takes milliseconds to scan
+def variables(ptx: str) -> tuple[Slot, ...]:
     """Those in global and constant memory, less texture references."""
     declared = (text.strip() for text in _VARIABLE.findall(ptx) if not NOT_THE_USERS.search(text))
-    return [_slot(text) for text in declared if _DECLARATION.search(text)]
+    return tuple(_slot(text) for text in declared if _DECLARATION.search(text))
 
 
 def _slot(text: str) -> Slot:
