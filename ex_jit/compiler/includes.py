@@ -193,6 +193,7 @@ class IncludeWalk:
                     if operand[0] == '"':
                         self._still_quoted.append((file.beside(operand[1:-1]), found))
             self._rewrite_pending()
+        self._main.text += macros.guards()
 
     def _add_alias(self, operand: str, found: File | None) -> None:
         if found and self._aliases.setdefault(operand[1:-1], found.name) != found.name:

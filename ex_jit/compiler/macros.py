@@ -18,6 +18,8 @@ _USUAL_LINE_BYTES = 512
 _DEFINE = re.compile(rb"define(?:[ \t]|\\[ \t]*\n|/\*[^\n]{0,200}?\*/)++(\w+)")
 _TOKEN = re.compile(r'(\s*)("(?:[^"\\]|\\.)*"|\w+|##|\S)')
 _SPLICE = re.compile(rb"\\[ \t]*\n")
+# An absolute path, or one that climbs. The compiler can open such a header without being given it.
+_OPEN_PATH = re.compile(r'(?:^|["<(,\s])/|\.\./')
 # The values that the compiler's own macros may have.
 _BUILT_IN = {
     "__CUDA_ARCH__": range(700, 1300, 10),
@@ -49,6 +51,9 @@ class Macros:
         self._places: dict[str, list[tuple[bytes, int]]] = {}
         self._chosen: Mapping[str, _Definition | None] = {}
         self._steps = 0
+        # Names that none of the texts defines: in the expansion under way, and in any that made an open path.
+        self._unknown: set[str] = set()
+        self._unknown_in_paths: set[str] = set()
 
         lines = [f"#define {name} {value}" for name, value in defines.items()]
         lines += [f"#define {name} {value}" for name, values in _BUILT_IN.items() for value in values]
@@ -86,6 +91,7 @@ class Macros:
         choices: list[dict[str, _Definition | None]] = [{}]
         while choices:
             self._chosen = chosen = choices.pop()
+            self._unknown = set()
             try:
                 text = _spell(self._expand(_tokenize(expression)))
             except _Undecided as undecided:
@@ -99,7 +105,18 @@ class Macros:
             else:
                 if match := re.match(r'"[^"]+"|<[^>]+>', text):
                     names.add(match[0])
+                if _OPEN_PATH.search(text):
+                    self._unknown_in_paths |= self._unknown
         return sorted(names)
+
+    def guards(self) -> bytes:
+        """Lines that fail the compile if a macro that was not seen may have led it to an unhashed header."""
+        return "".join(
+            f"\n\n#ifdef {name}\n#error {name} helps to name an include, and is not a macro of yours, "
+            "so the cache cannot follow it. Name the header more directly.\n#endif\n"
+            for name in sorted(self._unknown_in_paths - self._places.keys())
+            if name.isascii() and name.isidentifier()
+        ).encode()
 
     def _definitions(self, macro: str) -> list[_Definition]:
         found = []
@@ -136,7 +153,10 @@ class Macros:
         return result
 
     def _definition(self, token: _Token) -> _Definition | None:
-        if token.text not in self._places or token.text in token.hidden:
+        if token.text not in self._places:
+            self._unknown.add(token.text)
+            return None
+        if token.text in token.hidden:
             return None
         if token.text not in self._chosen:
             raise _Undecided(token.text)

@@ -85,6 +85,27 @@ def test_a_header_named_after_the_compilers_version(tmp_path):
     assert stored(build(path)) == 1
 
 
+@pytest.mark.parametrize("climb", ["", "../" * 30 + ".."], ids=["absolute", "climbing"])
+@pytest.mark.parametrize(
+    ("operand", "macro"),
+    [
+        ("_CCCL_TO_STRING({folder}/2147483647/v.h)", "_CCCL_TO_STRING"),
+        ("X({folder}/RAND_MAX/v.h)", "RAND_MAX"),
+        ("X({folder}/PASTE(RAND_, MAX)/v.h)", "RAND_MAX"),
+    ],
+)
+def test_a_path_that_a_macro_of_the_toolkit_makes_is_refused(tmp_path, climb, operand, macro):
+    """The header is there, but no scan of the user's files can tell that it is the one."""
+    write(tmp_path, {"2147483647/v.h": "#define V 1"})
+    lines = [
+        "#include <stdlib.h>\n#include <cuda/std/version>",
+        "#define S(x) #x\n#define X(x) S(x)\n#define PASTE(a, b) a##b",
+        f"#include {operand.format(folder=climb + str(tmp_path))}",
+    ]
+    with pytest.raises(CompileError, match=f"{macro} helps to name an include"):
+        build("\n".join([*lines, stores("V")]))
+
+
 def test_a_header_named_after_the_architecture(tmp_path):
     macros = "#define S(x) #x\n#define X(x) S(x)\n#include X(arch/__CUDA_ARCH__.h)\n"
     path = write(tmp_path, {"k.cu": macros + stores("V"), "arch/800.h": "#define V 8"})
