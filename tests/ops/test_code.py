@@ -83,9 +83,10 @@ def test_only_the_architecture_decides_what_is_compiled():
     """Or a prewarm for an architecture would miss on some card that has it."""
     typical = describe("sm_90")
     small = replace(typical, sm_count=2, l2_bytes=1 << 20, bytes_per_second=10**9)
+    # Made anew, since one from `tuned_for` may hold an earlier test's working directory.
     for operator in OPERATORS:
         kernels = (
-            [(kernel._name, kernel._module._source) for kernel in operator.get_factor(hardware).kernels]
+            [(kernel._name, kernel._module._source) for kernel in operator(hardware).kernels]
             for hardware in (typical, small)
         )
         assert next(kernels) == next(kernels)
