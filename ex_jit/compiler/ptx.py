@@ -42,7 +42,7 @@ def without_comments(ptx: str) -> str:
 
 
 def kernels(ptx: str) -> list[Kernel]:
-    files = {number: _unescape(name) for _, number, name in FILE.findall(ptx)}
+    files = {number: unescape(name) for _, number, name in FILE.findall(ptx)}
     found = []
     for entry in _ENTRY.finditer(ptx):
         location = _LOCATION.search(ptx, entry.end())
@@ -71,7 +71,9 @@ def _slot(text: str) -> Slot:
     return Slot(name, size, int(alignment[1]) if alignment else element)
 
 
-def _unescape(name: str) -> str:
+def unescape(name: str) -> str:
     """PTX writes each byte outside ASCII in octal."""
-    data = re.sub(rb"\\([0-3][0-7]{2})", lambda match: bytes([int(match[1], 8)]), name.encode())
+    data = re.sub(
+        rb"\\([0-3][0-7]{2})", lambda match: bytes([int(match[1], 8)]), name.encode(errors="replace")
+    )
     return data.decode(errors="replace")

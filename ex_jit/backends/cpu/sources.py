@@ -3,26 +3,24 @@
 import re
 from collections.abc import Mapping, Sequence
 
-_TOOLKIT = "<toolkit>"
+from ex_jit.compiler.diagnostics import TOOLKIT
+from ex_jit.compiler.ptx import unescape
 
 
 def describe(origin: Sequence[tuple[int, int]], ptx_line: int, files: Mapping[str, str]) -> str:
     """Such as "util.cuh:5, inlined at k.cu:12". The toolkit's own lines come only as a last resort."""
     places = [f"{_file_name(files.get(str(file), ''))}:{line}" for file, line in origin]
-    own = [place for place in places if not place.startswith(_TOOLKIT)]
+    own = [place for place in places if not place.startswith(TOOLKIT)]
     return ", inlined at ".join(own or places) or f"line {ptx_line} of the PTX"
 
 
 def is_own(origin: Sequence[tuple[int, int]], files: Mapping[str, str]) -> bool:
     """Whether the code comes from a known line outside the toolkit."""
-    return any(not _file_name(files.get(str(file), "")).startswith(_TOOLKIT) for file, _ in origin)
+    return any(not _file_name(files.get(str(file), "")).startswith(TOOLKIT) for file, _ in origin)
 
 
 def _file_name(text: str) -> str:
-    data = re.sub(
-        rb"\\([0-3][0-7]{2})", lambda match: bytes([int(match[1], 8)]), text.encode(errors="replace")
-    )
-    return data.decode(errors="replace").removeprefix("./") or "an unnamed file"
+    return unescape(text).removeprefix("./") or "an unnamed file"
 
 
 def plain_name(symbol: str) -> str:
