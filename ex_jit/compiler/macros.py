@@ -15,7 +15,7 @@ MAX_STEPS = 50_000
 MAX_LINE_BYTES = 64 << 10
 _USUAL_LINE_BYTES = 512
 
-_DEFINE = re.compile(rb"define(?:[ \t]|\\[ \t]*\n|/\*[^\n]{0,200}?\*/)++(\w+)")
+_DEFINE = re.compile(rb"define(?:[ \t]|/\*[^\n]{0,200}?\*/)++(\w+)")
 _TOKEN = re.compile(r'(\s*)("(?:[^"\\]|\\.)*"|\w+|##|\S)')
 _SPLICE = re.compile(rb"\\[ \t]*\n")
 # An absolute path, or one that climbs. The compiler can open such a header without being given it.
