@@ -81,12 +81,12 @@ def test_fp8_is_converted_in_pairs_where_the_gpu_can(arch, in_hardware):
 
 def test_only_the_architecture_decides_what_is_compiled():
     """Or a prewarm for an architecture would miss on some card that has it."""
-    typical = describe("sm_90")
+    # A card of its own: operators are kept for each, with the working directory of the test that came first.
+    typical = replace(describe("sm_90"), name="typical")
     small = replace(typical, sm_count=2, l2_bytes=1 << 20, bytes_per_second=10**9)
-    # Made anew, since one from `tuned_for` may hold an earlier test's working directory.
     for operator in OPERATORS:
         kernels = (
-            [(kernel._name, kernel._module._source) for kernel in operator(hardware).kernels]
+            [(kernel._name, kernel._module._source) for kernel in operator.get_factor(hardware).kernels]
             for hardware in (typical, small)
         )
         assert next(kernels) == next(kernels)
